@@ -1,0 +1,30 @@
+"""Class fractions of huge, unlabelled event datasets."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use: scikit-learn, numba, Dask and zarr each take a large part of a second.
+_EXPORTS = {
+    "engine": ["ExecutionConfig", "show_progress"],
+    "simulation": ["simulate"],
+    "storage": ["open_events", "write_events"],
+}
+_HOME = {name: module for module, names in _EXPORTS.items() for name in names}
+_SUBPACKAGES = ["mixture", "ratios", "representations", "testing"]
+
+__all__ = sorted(_HOME)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"dquant.{name}")
+    if name not in _HOME:
+        raise AttributeError(f"module 'dquant' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"dquant.{_HOME[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]

@@ -1,0 +1,272 @@
+"""The blockwise map and the tree reduction, for arrays in memory and in Dask."""
+
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import pairwise
+from math import prod
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from dquant.engine.columns import Column, chunk_length, column_behind
+from dquant.engine.execution import ExecutionConfig
+from dquant.engine.progress import compute
+from dquant.engine.threads import map_in_threads, one_native_thread
+from dquant.events.block import Block
+
+T = TypeVar("T")
+
+SPLIT_EVERY = 8  # Fixed, because the shape of the tree decides the last bits of a sum.
+CHUNKS_PER_TASK = 8  # A task costs about 2 ms, as much as a chunk's work.
+MIN_TASKS, MAX_TASKS = 32, 8192
+_DEFAULTS = ExecutionConfig()
+
+
+def is_lazy(array: Any) -> bool:
+    return hasattr(array, "__dask_graph__")
+
+
+def reduce_blocks(
+    function: Callable[[Block], T],
+    merge: Callable[[T, T], T],
+    arrays: Mapping[str, Any],
+    *,
+    label: str,
+    execution: ExecutionConfig | None = None,
+    bounds: Sequence[int] | None = None,
+    block_events: int | None = None,
+) -> T:
+    """Apply `function` to every block of the arrays, and merge the results in event order.
+
+    `function` sees at least one block, which may be empty. `bounds` fixes where blocks start and
+    end, from 0 to the number of events. Otherwise lazy arrays are read chunk by chunk, and
+    `block_events` caps the rows that `function` sees at a time.
+    """
+    execution = execution or _DEFAULTS
+    n_events = _common_length(arrays)
+    lazy = [array for array in arrays.values() if is_lazy(array)]
+    if bounds is not None:
+        block_events = max(n_events, 1)
+    else:
+        block_events = execution.chunk_events or block_events or _block_length(arrays.values())
+        bounds = _chunk_bounds(lazy[0]) if lazy else _even_bounds(n_events, block_events)
+    job = _Reduction(function, merge, np.asarray(bounds), block_events)
+    if not lazy:
+        run = partial(job.run, lambda start, stop: _rows(arrays, start, stop))
+        return reduce(merge, map_in_threads(run, _task_spans(len(bounds) - 1), execution))
+    return compute(_reduction_graph(job, arrays, label), execution.scheduler)[0]
+
+
+def map_blocks(
+    function: Callable[[Any, int, NDArray[Any]], None],
+    array: Any,
+    *,
+    width: int,
+    dtype: DTypeLike,
+    label: str,
+    execution: ExecutionConfig | None = None,
+    block_events: int | None = None,
+) -> Any:
+    """An (event, `width`) array, lazy if `array` is, filled by `function(rows, start, out)`."""
+    execution = execution or _DEFAULTS
+    n_events = _common_length({label: array})
+    if is_lazy(array):
+        array = array.rechunk((execution.chunk_events or array.chunks[0], -1))
+        return array.map_blocks(
+            partial(_map_chunk, function, _chunk_bounds(array), width, dtype),
+            chunks=(array.chunks[0], (width,)),
+            meta=np.empty((0, 0), dtype),
+            dtype=dtype,
+            name=_task_name(label),
+        )
+    out = np.empty((n_events, width), dtype)
+
+    def fill(span: tuple[int, int]) -> None:
+        function(array[slice(*span)], span[0], out[slice(*span)])
+
+    bounds = _even_bounds(
+        n_events, execution.chunk_events or block_events or _block_length([array])
+    )
+    list(map_in_threads(fill, list(pairwise(bounds)), execution))
+    return out
+
+
+@dataclass(frozen=True)
+class _Reduction(Generic[T]):
+    function: Callable[[Block], T]
+    merge: Callable[[T, T], T]
+    bounds: NDArray[np.int64]
+    block_events: int
+
+    def run(self, read: Callable[[int, int], Mapping[str, Any]], chunks: range) -> T:
+        """Reduce consecutive chunks, holding one at a time."""
+        return reduce(self.merge, (self._chunk(read, chunk) for chunk in chunks))
+
+    def _chunk(self, read: Callable[[int, int], Mapping[str, Any]], chunk: int) -> T:
+        start, stop = map(int, self.bounds[chunk : chunk + 2])
+        arrays = read(start, stop)
+        for name, array in arrays.items():
+            # Compiled kernels check no bounds, and Dask does not check what chunks claim.
+            if array.shape[0] != stop - start:
+                raise ValueError(
+                    f"The chunk of {name!r} at event {start} has {array.shape[0]} rows, but its "
+                    f"Dask array declares {stop - start}. Correct that array's `chunks`."
+                )
+        blocks = (
+            Block(start + low, _rows(arrays, low, high))
+            for low, high in pairwise(_even_bounds(stop - start, self.block_events))
+        )
+        return reduce(self.merge, map(self.function, blocks))
+
+
+def _reduction_graph(job: _Reduction[Any], arrays: Mapping[str, Any], label: str) -> Any:
+    import dask
+    import dask.array as da
+
+    columns = {name: column_behind(a) if is_lazy(a) else None for name, a in arrays.items()}
+    # One key for the job: a fitted model then reaches each worker once, not with every task.
+    shared = partial(dask.delayed, traverse=False)
+    meta = np.empty(0, object)
+    if all(column is not None for column in columns.values()):
+        spans = _task_spans(len(job.bounds) - 1)
+        parts = da.map_blocks(
+            _reduce_columns,
+            shared(_ColumnPlan(job, columns, spans), name=_task_name("plan")),
+            chunks=((1,) * len(spans),),
+            meta=meta,
+            dtype=object,
+            name=_task_name(label),
+        )
+    else:
+        lengths = tuple(np.diff(job.bounds).tolist())
+        aligned = [_aligned(array, lengths) for array in arrays.values()]
+        chunk_index = da.arange(len(lengths), chunks=1)
+        parts = da.blockwise(
+            partial(_reduce_chunk, list(arrays)),
+            "e",
+            *(shared(job, name=_task_name("plan")), None, chunk_index, "e"),
+            *(x for i, a in enumerate(aligned) for x in (a, ("e", f"c{i}")[: a.ndim])),
+            adjust_chunks={"e": 1},
+            align_arrays=False,
+            meta=meta,
+            dtype=object,
+            name=_task_name(label),
+        )
+    merge = partial(_merge_boxes, job.merge)
+    return da.reduction(
+        parts,
+        _same,
+        merge,
+        keepdims=True,
+        dtype=object,
+        meta=meta,
+        split_every=SPLIT_EVERY,
+        name=label,
+    )
+
+
+@dataclass(frozen=True)
+class _ColumnPlan:
+    job: _Reduction[Any]
+    columns: Mapping[str, Any]
+    spans: Sequence[range]
+
+    def read(self, start: int, stop: int) -> dict[str, NDArray[Any]]:
+        columns: Mapping[str, Column] = self.columns
+        return {name: column.read(start, stop) for name, column in columns.items()}
+
+
+def _reduce_columns(plan: _ColumnPlan, block_id: tuple[int]) -> NDArray[Any]:
+    with one_native_thread():
+        return _box(plan.job.run(plan.read, plan.spans[block_id[0]]))
+
+
+def _reduce_chunk(
+    names: list[str], job: _Reduction[Any], index: NDArray[Any], *chunks: Any
+) -> NDArray[Any]:
+    # Dask passes the one block along a contracted axis inside a list.
+    arrays = dict(zip(names, (c[0] if isinstance(c, list) else c for c in chunks), strict=True))
+    with one_native_thread():
+        return _box(job.run(lambda start, stop: arrays, range(index[0], index[0] + 1)))
+
+
+def _map_chunk(
+    function: Callable[[Any, int, NDArray[Any]], None],
+    bounds: NDArray[np.int64],
+    width: int,
+    dtype: DTypeLike,
+    rows: NDArray[Any],
+    block_id: tuple[int, int],
+) -> NDArray[Any]:
+    out = np.empty((len(rows), width), dtype)
+    function(rows, int(bounds[block_id[0]]), out)
+    return out
+
+
+def _box(value: Any) -> NDArray[Any]:
+    """Dask's reduction moves arrays, so a partial result travels as the one item of an array."""
+    box = np.empty(1, object)
+    box[0] = value
+    return box
+
+
+def _same(box: NDArray[Any], **_: Any) -> NDArray[Any]:
+    return box
+
+
+def _merge_boxes(merge: Callable[[Any, Any], Any], boxes: NDArray[Any], **_: Any) -> NDArray[Any]:
+    return _box(reduce(merge, boxes)) if boxes.size else boxes
+
+
+def _aligned(array: Any, lengths: tuple[int, ...]) -> Any:
+    import dask.array as da
+
+    chunks = (lengths, *((width,) for width in array.shape[1:]))
+    if not is_lazy(array):
+        return da.from_array(array, chunks=chunks, name=_task_name("events"))
+    return array if array.chunks == chunks else array.rechunk(chunks)
+
+
+def _task_name(label: str) -> str:
+    return f"{label}-{uuid.uuid4().hex}"
+
+
+def _rows(arrays: Mapping[str, Any], start: int, stop: int) -> Mapping[str, Any]:
+    return {name: a if stop - start == a.shape[0] else a[start:stop] for name, a in arrays.items()}
+
+
+def _common_length(arrays: Mapping[str, Any]) -> int:
+    lengths = {name: array.shape[0] for name, array in arrays.items()}
+    for name, length in lengths.items():
+        if length != length:
+            raise ValueError(
+                f"The chunk sizes of {name!r} are unknown. Call .compute_chunk_sizes() on it."
+            )
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise ValueError(f"Every variable needs one row for each event, but {counts}.")
+    return int(next(iter(lengths.values())))
+
+
+def _block_length(arrays: Iterable[Any]) -> int:
+    def row_bytes(array: Any) -> int:
+        stored = array.nnz // max(array.shape[0], 1) if hasattr(array, "nnz") else None
+        return array.dtype.itemsize * (stored or prod(array.shape[1:]))
+
+    return chunk_length(max(map(row_bytes, arrays)))
+
+
+def _even_bounds(n_events: int, step: int) -> list[int]:
+    return [*range(0, max(n_events, 1), step), n_events]
+
+
+def _chunk_bounds(array: Any) -> Any:
+    return np.cumsum((0, *array.chunks[0]))
+
+
+def _task_spans(n_chunks: int) -> list[range]:
+    n_tasks = min(n_chunks, max(MIN_TASKS, n_chunks // CHUNKS_PER_TASK), MAX_TASKS)
+    return [range(i * n_chunks // n_tasks, (i + 1) * n_chunks // n_tasks) for i in range(n_tasks)]

@@ -1,0 +1,1 @@
+"""Events as the engine sees them: the schema, blocks, groups and tallies."""

@@ -1,0 +1,31 @@
+"""The names and shapes of an event Dataset."""
+
+import xarray as xr
+
+from dquant.checks import listing
+
+EVENT = "event"
+FEATURE = "feature"
+COMPONENT = "component"
+
+FEATURES = "features"
+POSTERIORS = "posteriors"
+LABEL = "label"
+WEIGHT = "weight"
+
+COLUMN_DIMENSION = {FEATURES: FEATURE, POSTERIORS: COMPONENT}
+
+
+def check_variable(name: str, variable: xr.DataArray | xr.Variable) -> None:
+    """Refuse a variable whose dimensions or dtype the schema does not allow under this name."""
+    expected = [EVENT, COLUMN_DIMENSION[name]] if name in COLUMN_DIMENSION else [EVENT]
+    if set(variable.dims) != set(expected):
+        raise ValueError(
+            f"{name!r} must have the dimensions ({listing(expected)}); it has "
+            f"({listing(variable.dims)}). Rename them with .rename()."
+        )
+    if name in (FEATURES, POSTERIORS, WEIGHT) and variable.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{name!r} must hold real numbers; its dtype is {variable.dtype}. "
+            "Convert it with .astype(float)."
+        )
