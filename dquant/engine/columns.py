@@ -51,9 +51,11 @@ def lazy_array(column: Column, chunk_events: int, label: str) -> Any:
 
 def column_behind(array: Any) -> Column | None:
     """The column that this Dask array reads, if nothing has been done to it since."""
+    from dask.blockwise import Blockwise
+
     reader = _READERS.get(array.name)
     # A persisted array keeps its name but holds the values, in a graph with no read in it.
-    if reader is None or array.dask.layers[array.name].is_materialized():
+    if reader is None or not isinstance(array.dask.layers[array.name], Blockwise):
         return None
     return reader.args[0]
 

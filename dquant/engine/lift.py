@@ -57,7 +57,7 @@ def reduce_blocks(
     if not lazy:
         run = partial(job.run, lambda start, stop: _rows(arrays, start, stop))
         return reduce(merge, map_in_threads(run, _task_spans(len(bounds) - 1), execution))
-    return compute(_reduction_graph(job, arrays, label), execution.scheduler)[0]
+    return compute(_reduction_graph(job, arrays, label), execution.scheduler).item()
 
 
 def map_blocks(
@@ -143,14 +143,14 @@ def _reduction_graph(job: _Reduction[Any], arrays: Mapping[str, Any], label: str
     else:
         lengths = tuple(np.diff(job.bounds).tolist())
         aligned = [_aligned(array, lengths) for array in arrays.values()]
-        chunk_index = da.arange(len(lengths), chunks=1)
-        parts = da.blockwise(
+        # map_blocks pairs trailing axes, so events go last. Any contraction would undo fusion.
+        ndim = max(array.ndim for array in aligned)
+        meta = np.empty((0,) * ndim, object)
+        parts = da.map_blocks(
             partial(_reduce_chunk, list(arrays)),
-            "e",
-            *(shared(job, name=_task_name("plan")), None, chunk_index, "e"),
-            *(x for i, a in enumerate(aligned) for x in (a, ("e", f"c{i}")[: a.ndim])),
-            adjust_chunks={"e": 1},
-            align_arrays=False,
+            shared(job, name=_task_name("plan")),
+            *(array.T for array in aligned),
+            chunks=(1,) * ndim,
             meta=meta,
             dtype=object,
             name=_task_name(label),
@@ -163,7 +163,7 @@ def _reduction_graph(job: _Reduction[Any], arrays: Mapping[str, Any], label: str
         keepdims=True,
         dtype=object,
         meta=meta,
-        split_every=SPLIT_EVERY,
+        split_every={parts.ndim - 1: SPLIT_EVERY},
         name=label,
     )
 
@@ -185,12 +185,12 @@ def _reduce_columns(plan: _ColumnPlan, block_id: tuple[int]) -> NDArray[Any]:
 
 
 def _reduce_chunk(
-    names: list[str], job: _Reduction[Any], index: NDArray[Any], *chunks: Any
+    names: list[str], job: _Reduction[Any], *chunks: Any, block_id: tuple[int, ...]
 ) -> NDArray[Any]:
-    # Dask passes the one block along a contracted axis inside a list.
-    arrays = dict(zip(names, (c[0] if isinstance(c, list) else c for c in chunks), strict=True))
+    arrays = {name: chunk.T for name, chunk in zip(names, chunks, strict=True)}
+    index = block_id[-1]
     with one_native_thread():
-        return _box(job.run(lambda start, stop: arrays, range(index[0], index[0] + 1)))
+        return _box(job.run(lambda start, stop: arrays, range(index, index + 1)), len(block_id))
 
 
 def _map_chunk(
@@ -206,11 +206,11 @@ def _map_chunk(
     return out
 
 
-def _box(value: Any) -> NDArray[Any]:
+def _box(value: Any, ndim: int = 1) -> NDArray[Any]:
     """Dask's reduction moves arrays, so a partial result travels as the one item of an array."""
     box = np.empty(1, object)
     box[0] = value
-    return box
+    return box.reshape((1,) * ndim)
 
 
 def _same(box: NDArray[Any], **_: Any) -> NDArray[Any]:
@@ -218,7 +218,7 @@ def _same(box: NDArray[Any], **_: Any) -> NDArray[Any]:
 
 
 def _merge_boxes(merge: Callable[[Any, Any], Any], boxes: NDArray[Any], **_: Any) -> NDArray[Any]:
-    return _box(reduce(merge, boxes)) if boxes.size else boxes
+    return _box(reduce(merge, boxes.flat), boxes.ndim) if boxes.size else boxes
 
 
 def _aligned(array: Any, lengths: tuple[int, ...]) -> Any:
