@@ -1,0 +1,174 @@
+"""Gives stored variables their roles, and makes the lazy Dataset. Knows no file format."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import lcm, prod
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from dask.tokenize import tokenize
+from numpy.typing import NDArray
+
+from dquant.checks import listing
+from dquant.engine import Column, chunk_length, lazy_array
+from dquant.events.schema import COLUMN_DIMENSION, EVENT, LABEL, check_variable
+from dquant.storage.source import Source, StoredVariable
+
+Names = str | Sequence[str] | None
+
+EVENT_ID = "event_id"  # Takes the values of an index on `event`, which xarray would load whole.
+MAX_STRETCH = 8  # How far a block may outgrow its ideal size to line up with stored chunks.
+
+
+@dataclass(frozen=True)
+class _Variable:
+    column: Column
+    chunk_events: int
+    attrs: dict[str, Any]
+    labels: NDArray[Any] | None = None
+
+
+def assemble(source: Source, requested: Mapping[str, Names]) -> xr.Dataset:
+    """The event Dataset of `source`, given the stored names that the user chose for each role."""
+    roles = _roles(source, requested)
+    used = [name for names in roles.values() for name in names]
+    axes = _event_axes(source, used)
+    variables = {role: _play(source, role, names, axes) for role, names in roles.items()}
+    coordinates = []
+    for name in axes:
+        stored = source.variables[name]
+        if name in used or name in roles or name in COLUMN_DIMENSION.values():
+            continue
+        if len(stored.shape) == 1:
+            alias = EVENT_ID if name == EVENT else name
+            if alias == name or alias not in axes:
+                variables[alias] = _Variable(source.column(name), stored.chunks[0], stored.attrs)
+                if stored.is_coordinate or stored.dims == (name,):
+                    coordinates.append(alias)
+        elif not roles.keys() & COLUMN_DIMENSION.keys():
+            raise ValueError(
+                f"{source.name} has no 'features' or 'posteriors'. Name one of its variables, as "
+                f"in features={name!r}; it holds {listing(source.variables)}."
+            )
+
+    step = _step(variables.values())
+    dataset = xr.Dataset(attrs=source.attrs)
+    for name, variable in variables.items():
+        dims = (EVENT, COLUMN_DIMENSION[name]) if name in COLUMN_DIMENSION else (EVENT,)
+        dataset[name] = dims, lazy_array(variable.column, step, f"read-{name}"), variable.attrs
+        check_variable(name, dataset[name])
+        if variable.labels is not None:
+            dataset.coords[dims[-1]] = variable.labels
+    dataset = dataset.set_coords(coordinates)
+    dataset.encoding = dict(source.encoding)
+    return dataset
+
+
+def column_labels(source: Source, name: str) -> NDArray[Any]:
+    """The values of a small variable that names the columns of another."""
+    column = source.column(name)
+    labels = column.read(0, column.shape[0])
+    return labels.astype(str) if labels.dtype == object else labels.copy()
+
+
+def _roles(source: Source, requested: Mapping[str, Names]) -> dict[str, list[str]]:
+    given = {
+        role: [names] if isinstance(names, str) else list(names)
+        for role, names in requested.items()
+        if names is not None
+    }
+    for role, names in given.items():
+        if unknown := [name for name in names if name not in source.variables]:
+            raise ValueError(
+                f"{role}= names {listing(unknown)}, which {source.name} does not have. Choose "
+                f"from {listing(source.variables, 50)}."
+            )
+        if not names or len(set(names)) < len(names):
+            raise ValueError(f"{role}= must name each variable once; received {names}.")
+    free = source.variables.keys() - {name for names in given.values() for name in names}
+    return {role: given.get(role, [role]) for role in requested if role in given or role in free}
+
+
+def _event_axes(source: Source, used: list[str]) -> dict[str, int]:
+    """The variables that run along events, each with its event axis."""
+    stored = {name: variable for name, variable in source.variables.items() if variable.shape}
+    named = [name for name in stored if EVENT in stored[name].dims]
+    # A vector with a role shows which dimension the events are; a matrix may be transposed.
+    guides = sorted((name for name in used if name in stored), key=lambda n: len(stored[n].shape))
+    guides = guides or named or sorted(stored, key=lambda name: -prod(stored[name].shape))
+    if not guides:
+        raise ValueError(
+            f"{source.name} holds no arrays. If they are in a subgroup, add its name to the path."
+        )
+    guide = stored[guides[0]]
+    transposed = guide.dims[-1] == EVENT or guide.dims[0] in COLUMN_DIMENSION.values()
+    dim, n_events = guide.dims[-transposed], guide.shape[-transposed]
+
+    axes = {}
+    for name, variable in stored.items():
+        on_dimension = dim is not None and dim in variable.dims
+        axis = variable.dims.index(dim) if on_dimension else 0
+        fits = variable.shape[axis] == n_events
+        if not fits and (on_dimension or name in used):
+            raise ValueError(
+                f"In {source.name}, {name!r} has {variable.shape[axis]} events but {guides[0]!r} "
+                f"has {n_events}. If a write was interrupted, write the store again."
+            )
+        if fits and (on_dimension or name in used or None in (dim, variable.dims[0])):
+            axes[name] = axis
+    return axes
+
+
+def _play(source: Source, role: str, names: list[str], axes: Mapping[str, int]) -> _Variable:
+    stored = [source.variables[name] for name in names]
+    ranks = [len(variable.shape) for variable in stored]
+    wide = role in COLUMN_DIMENSION
+    if not (ranks == [1] or (wide and (ranks == [2] or set(ranks) == {1}))):
+        needs = "one 2-D variable or a list of 1-D variables" if wide else "one 1-D variable"
+        shapes = ", ".join(f"{n!r} has the shape {source.variables[n].shape}" for n in names)
+        raise ValueError(f"{role}= needs {needs}, but {shapes}.")
+    columns = [source.column(name, axes[name], measured=role != LABEL) for name in names]
+    chunk_events = max(source.variables[name].chunks[axes[name]] for name in names)
+    if not wide:
+        return _Variable(columns[0], chunk_events, stored[0].attrs)
+    if ranks == [2]:
+        labels = _labels_of(source, stored[0], 1 - axes[names[0]], COLUMN_DIMENSION[role])
+        return _Variable(columns[0], chunk_events, stored[0].attrs, labels)
+    if others := [n for n, c in zip(names, columns, strict=True) if c.dtype.kind not in "biuf"]:
+        raise ValueError(f"{role}= needs real numbers. Leave out {listing(others)}.")
+    return _Variable(_Stacked(columns), chunk_events, {}, np.array(names))
+
+
+def _labels_of(
+    source: Source, matrix: StoredVariable, axis: int, default: str
+) -> NDArray[Any] | None:
+    name = matrix.dims[axis] or default
+    found = name in source.variables and source.variables[name].shape == (matrix.shape[axis],)
+    return column_labels(source, name) if found else None
+
+
+def _step(variables: Iterable[_Variable]) -> int:
+    """A block length that is a whole number of stored chunks, for the widest variables first."""
+
+    def row_bytes(variable: _Variable) -> int:
+        return variable.column.dtype.itemsize * prod(variable.column.shape[1:])
+
+    widest, *others = sorted(variables, key=lambda v: (-len(v.column.shape), -row_bytes(v)))
+    ideal, step = chunk_length(row_bytes(widest)), widest.chunk_events
+    for variable in others:
+        common = min(lcm(step, variable.chunk_events), max(widest.column.shape[0], step))
+        if common <= MAX_STRETCH * ideal:
+            step = common
+    return step * max(ideal // step, 1)
+
+
+class _Stacked(Column):
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.columns = columns
+        self.token = tokenize([column.token for column in columns])
+        self.shape = (columns[0].shape[0], len(columns))
+        self.dtype = np.result_type(*(column.dtype for column in columns))
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        return np.stack([column.read(start, stop) for column in self.columns], axis=1)
