@@ -7,7 +7,19 @@ __version__ = "0.1.0"
 
 # Names load on first use: scikit-learn, numba, Dask and zarr each take a large part of a second.
 _EXPORTS = {
-    "engine": ["ExecutionConfig", "show_progress"],
+    "engine": ["ExecutionConfig", "local_cluster", "show_progress"],
+    "events.tally": ["Tally"],
+    "mixture": ["DyS", "GHDx", "GHDy", "HDx", "HDy", "Quantifier", "estimate"],
+    "ratios": [
+        "IntensityParameterization",
+        "MixtureParameterization",
+        "RatioClosureReport",
+        "mixture_scores_from_ratios",
+        "ratio_closure_report",
+        "ratios_from_posteriors",
+        "scores_from_components",
+    ],
+    "representations": ["BaseRepresentation", "HistogramRepresentation"],
     "simulation": ["simulate"],
     "storage": ["open_events", "write_events"],
 }

@@ -16,7 +16,7 @@ def unit_sum_tolerance(dtype: DTypeLike) -> float:
         return UNIT_SUM_TOLERANCE
     # A softmax rounds its denominator and each quotient, which costs up to an epsilon in all;
     # summing the denominator in that dtype can cost another.
-    return max(UNIT_SUM_TOLERANCE, 2 * float(np.finfo(np.dtype(dtype)).eps))
+    return max(UNIT_SUM_TOLERANCE, 2 * float(np.spacing(np.ones((), dtype))))
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:

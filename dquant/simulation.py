@@ -16,7 +16,7 @@ SEPARATION = 1.2  # Distance of each class mean from the origin, in standard dev
 
 
 def simulate(
-    n_events: int,
+    n_events: float,
     fractions: ArrayLike | Mapping[Any, float],
     *,
     n_features: int = 8,
@@ -30,7 +30,7 @@ def simulate(
     """
     if isinstance(n_events, float) and n_events.is_integer():
         n_events = int(n_events)  # People write 1e9.
-    check_integer("n_events", n_events, 0)
+    n_events = check_integer("n_events", n_events, 0)
     check_integer("n_features", n_features, 1)
     check_integer("seed", seed, 0)
     if isinstance(fractions, xr.DataArray):
@@ -46,7 +46,10 @@ def simulate(
     dims = {FEATURES: (EVENT, FEATURE), POSTERIORS: (EVENT, COMPONENT), LABEL: (EVENT,)}
     return xr.Dataset(
         {
-            name: (dims[name], lazy_array(_Simulated(source, name), source.step, f"simulate-{name}"))
+            name: (
+                dims[name],
+                lazy_array(_Simulated(source, name), source.step, f"simulate-{name}"),
+            )
             for name in dims
         },
         coords={FEATURE: [f"x{i}" for i in range(n_features)], COMPONENT: classes},

@@ -1,5 +1,6 @@
 """Lifts functions of NumPy blocks to whole datasets. Nothing else builds a Dask graph."""
 
+from dquant.engine.cluster import local_cluster
 from dquant.engine.columns import Column, chunk_length, lazy_array
 from dquant.engine.execution import ExecutionConfig
 from dquant.engine.lift import map_blocks, reduce_blocks
@@ -10,6 +11,7 @@ __all__ = [
     "ExecutionConfig",
     "chunk_length",
     "lazy_array",
+    "local_cluster",
     "map_blocks",
     "reduce_blocks",
     "show_progress",

@@ -51,12 +51,12 @@ def reduce_blocks(
     if bounds is not None:
         block_events = max(n_events, 1)
     else:
-        block_events = execution.chunk_events or block_events or _block_length(arrays.values())
+        block_events = execution.chunk_events or _block_length(arrays.values(), block_events)
         bounds = _chunk_bounds(lazy[0]) if lazy else _even_bounds(n_events, block_events)
     job = _Reduction(function, merge, np.asarray(bounds), block_events)
     if not lazy:
         run = partial(job.run, lambda start, stop: _rows(arrays, start, stop))
-        return reduce(merge, map_in_threads(run, _task_spans(len(bounds) - 1), execution))
+        return _merge_pairwise(merge, map_in_threads(run, _task_spans(len(bounds) - 1), execution))
     return compute(_reduction_graph(job, arrays, label), execution.scheduler).item()
 
 
@@ -87,9 +87,7 @@ def map_blocks(
     def fill(span: tuple[int, int]) -> None:
         function(array[slice(*span)], span[0], out[slice(*span)])
 
-    bounds = _even_bounds(
-        n_events, execution.chunk_events or block_events or _block_length([array])
-    )
+    bounds = _even_bounds(n_events, execution.chunk_events or _block_length([array], block_events))
     list(map_in_threads(fill, list(pairwise(bounds)), execution))
     return out
 
@@ -103,7 +101,7 @@ class _Reduction(Generic[T]):
 
     def run(self, read: Callable[[int, int], Mapping[str, Any]], chunks: range) -> T:
         """Reduce consecutive chunks, holding one at a time."""
-        return reduce(self.merge, (self._chunk(read, chunk) for chunk in chunks))
+        return _merge_pairwise(self.merge, (self._chunk(read, chunk) for chunk in chunks))
 
     def _chunk(self, read: Callable[[int, int], Mapping[str, Any]], chunk: int) -> T:
         start, stop = map(int, self.bounds[chunk : chunk + 2])
@@ -119,7 +117,17 @@ class _Reduction(Generic[T]):
             Block(start + low, _rows(arrays, low, high))
             for low, high in pairwise(_even_bounds(stop - start, self.block_events))
         )
-        return reduce(self.merge, map(self.function, blocks))
+        return _merge_pairwise(self.merge, map(self.function, blocks))
+
+
+def _merge_pairwise(merge: Callable[[T, T], T], results: Iterable[T]) -> T:
+    """Merge like with like. Folding from the left would copy a growing result again and again."""
+    pending: list[T] = []
+    for count, result in enumerate(results, 1):
+        while count % 2 == 0:
+            result, count = merge(pending.pop(), result), count // 2
+        pending.append(result)
+    return reduce(lambda later, earlier: merge(earlier, later), reversed(pending))
 
 
 def _reduction_graph(job: _Reduction[Any], arrays: Mapping[str, Any], label: str) -> Any:
@@ -218,7 +226,7 @@ def _same(box: NDArray[Any], **_: Any) -> NDArray[Any]:
 
 
 def _merge_boxes(merge: Callable[[Any, Any], Any], boxes: NDArray[Any], **_: Any) -> NDArray[Any]:
-    return _box(reduce(merge, boxes.flat), boxes.ndim) if boxes.size else boxes
+    return _box(_merge_pairwise(merge, boxes.flat), boxes.ndim) if boxes.size else boxes
 
 
 def _aligned(array: Any, lengths: tuple[int, ...]) -> Any:
@@ -251,12 +259,13 @@ def _common_length(arrays: Mapping[str, Any]) -> int:
     return int(next(iter(lengths.values())))
 
 
-def _block_length(arrays: Iterable[Any]) -> int:
+def _block_length(arrays: Iterable[Any], cap: int | None) -> int:
     def row_bytes(array: Any) -> int:
         stored = array.nnz // max(array.shape[0], 1) if hasattr(array, "nnz") else None
         return array.dtype.itemsize * (stored or prod(array.shape[1:]))
 
-    return chunk_length(max(map(row_bytes, arrays)))
+    length = chunk_length(max(map(row_bytes, arrays)))
+    return min(length, cap or length)
 
 
 def _even_bounds(n_events: int, step: int) -> list[int]:

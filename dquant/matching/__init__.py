@@ -1,0 +1,1 @@
+"""Matching a mixture of class descriptors to a sample's. Pure, and batched over leading axes."""

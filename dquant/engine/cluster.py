@@ -1,0 +1,19 @@
+"""A Dask cluster on this machine."""
+
+from typing import Any
+
+
+def local_cluster(n_workers: int | None = None, **options: Any) -> Any:
+    """A `distributed.LocalCluster` of one-thread workers that nothing outside can reach.
+
+    Dask's own default serves the dashboard on every network interface. `options` go to
+    `LocalCluster`. In a script, call this under `if __name__ == "__main__":`.
+    """
+    from distributed import LocalCluster
+
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    return LocalCluster(n_workers=n_workers, **{"threads_per_worker": 1, **loopback, **options})

@@ -1,0 +1,81 @@
+"""Sorting the events of a block into groups."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The sorted keys in a block, and each event's place among them; -1 where a key is missing.
+
+    Ungrouped events have no index. `codes` is None when all events are in one group.
+    """
+
+    index: pd.Index | None = None
+    codes: NDArray[np.intp] | None = None
+    incomplete: bool = False
+
+    def __len__(self) -> int:
+        return 1 if self.index is None else len(self.index)
+
+    @classmethod
+    def of(cls, keys: Mapping[Hashable, NDArray[Any]]) -> "Groups":
+        if not keys:
+            return cls()
+        codes, levels = zip(*(_factorize(name, key) for name, key in keys.items()), strict=True)
+        place, index = codes[0], levels[0]
+        if len(keys) > 1:
+            whole = np.min(codes, axis=0) >= 0
+            present = [code[whole] for code in codes]
+            sizes = [max(len(level), 1) for level in levels]
+            place = np.full(len(whole), -1)
+            place[whole], cells = pd.factorize(np.ravel_multi_index(present, sizes), sort=True)
+            index = pd.MultiIndex(levels, np.unravel_index(cells, sizes), names=list(keys))
+        incomplete = bool(place.min(initial=0) < 0)
+        return cls(index, place if incomplete or len(index) != 1 else None, incomplete)
+
+    def select(self, kept: NDArray[np.bool_]) -> "Groups":
+        return Groups(self.index, None if self.codes is None else self.codes[kept])
+
+    def sizes(self, n_events: int) -> NDArray[np.int64]:
+        if self.codes is None:
+            return np.array([n_events])
+        return np.bincount(self.codes, minlength=len(self))
+
+
+def merge_indexes(left: pd.Index, right: pd.Index) -> tuple[pd.Index, NDArray[Any], NDArray[Any]]:
+    """The sorted union of two sets of keys, and where each set's keys lie in it."""
+    if not len(left) or not len(right):
+        return (left if len(left) else right), np.arange(len(left)), np.arange(len(right))
+    try:
+        codes, union = left.append(right).factorize(sort=True)
+        mixed = not union.is_monotonic_increasing
+    except TypeError:
+        mixed = True
+    if mixed:
+        raise ValueError(
+            f"The keys {left[0]!r} and {right[0]!r} are of different types. Convert them to one."
+        )
+    return union.set_names(left.names), codes[: len(left)], codes[len(left) :]
+
+
+def _factorize(name: Hashable, key: NDArray[Any]) -> tuple[NDArray[np.intp], pd.Index]:
+    if not key.dtype.isnative or key.dtype == np.float16:
+        key = key.astype(np.float32 if key.dtype == np.float16 else key.dtype.newbyteorder("="))
+    # Keys such as run or day come in long runs, and one of each run stands for the rest.
+    starts = None
+    if key.dtype.kind != "O" and np.count_nonzero(key[1:1000] != key[:-1][:999]) < 100 < len(key):
+        starts = np.flatnonzero(np.append(True, key[1:] != key[:-1]))
+    values = key if starts is None else key[starts]
+    if values.dtype.kind == "f":
+        values = np.where(np.isinf(values), np.nan, values)
+    codes, uniques = pd.factorize(values.astype(object) if key.dtype.kind in "UT" else values, True)
+    index = pd.Index(uniques, name=name).infer_objects()
+    if index.inferred_type.startswith("mixed"):
+        raise ValueError(f"{name!r} mixes values of different types. Convert them to one.")
+    return (codes if starts is None else np.repeat(codes, np.diff(starts, append=len(key)))), index

@@ -1,0 +1,185 @@
+"""One form for every kind of event input: NumPy, SciPy sparse, pandas, Dask and xarray."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from dquant.checks import listing
+from dquant.events.schema import EVENT, FEATURES, LABEL, POSTERIORS, WEIGHT, check_variable
+
+GROUP = "group"
+
+
+@dataclass(frozen=True)
+class Events:
+    """Arrays with one row an event, each in memory or in Dask. Nothing has been read."""
+
+    name: str  # What messages call `values`.
+    values: Any
+    columns: NDArray[Any] | None  # Labels of the columns of `values`.
+    weight: Any | None
+    keys: Mapping[Any, Any]  # What to group by.
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        weight = {} if self.weight is None else {WEIGHT: self.weight}
+        keys = {key_slot(name): array for name, array in self.keys.items()}
+        return {self.name: self.values, **weight, **keys}
+
+
+def key_slot(name: Hashable) -> str:
+    """A key's name among a block's arrays, apart from any other use of that variable."""
+    return f"key {name}"
+
+
+def is_plain(X: Any) -> bool:
+    """Whether results go back as NumPy arrays rather than labelled ones."""
+    return not isinstance(X, xr.Dataset | xr.DataArray) and not hasattr(X, "__dask_graph__")
+
+
+def as_events(
+    X: Any, variable: str | None, sample_weight: Any = None, by: Any = None, columns: Any = None
+) -> Events:
+    """`variable` is taken from a Dataset; None takes its features, or else its posteriors.
+
+    A table's column that is named as weight or key is no value, unless it is among `columns`.
+    """
+    if by is None:
+        given = {}
+    elif isinstance(by, str):
+        given = {by: by}
+    elif _lists_names(X, by):
+        given = {name: name for name in by}
+    else:
+        given = {GROUP: by}
+    return _assemble(X, variable, sample_weight, given, () if columns is None else list(columns))
+
+
+def as_reference(X: Any, variable: str | None, y: Any, sample_weight: Any) -> Events:
+    """Labelled events, whose one key is the class."""
+    if y is None and not (isinstance(X, xr.Dataset | xr.DataArray | pd.DataFrame)):
+        raise ValueError("fit needs each event's class. Pass y, or a Dataset with a 'label'.")
+    return _assemble(X, variable, sample_weight, {LABEL: LABEL if y is None else y})
+
+
+def event_major(X: xr.Dataset | xr.DataArray, variable: str | None) -> xr.DataArray:
+    """The array of values, with events along its first dimension."""
+    if isinstance(X, xr.Dataset):
+        variable = variable or (POSTERIORS if FEATURES not in X and POSTERIORS in X else FEATURES)
+        if variable not in X:
+            hint = ' For scored events, pass estimator="precomputed" to a method that takes it.'
+            raise ValueError(
+                f"The Dataset needs a variable {variable!r}; it has {listing(X.data_vars)}."
+                + (hint if POSTERIORS in X and variable == FEATURES else "")
+            )
+        check_variable(variable, X[variable])
+        X = X[variable]
+    return X.transpose(EVENT, ...) if EVENT in X.dims and X.dims[0] != EVENT else X
+
+
+def _assemble(
+    X: Any, variable: str | None, weight: Any, keys: Mapping[Any, Any], wanted: Any = ()
+) -> Events:
+    if weight is None and isinstance(X, xr.Dataset | xr.DataArray) and WEIGHT in _variables(X):
+        weight = WEIGHT
+    named = [name for name in (weight, *keys.values()) if isinstance(name, str)]
+    keys = {name: _per_event(X, key, str(name)) for name, key in keys.items()}
+    if weight is not None:
+        weight = _numeric(_per_event(X, weight, WEIGHT), WEIGHT)
+    name, columns = variable or FEATURES, None
+    if isinstance(X, xr.Dataset | xr.DataArray):
+        array = event_major(X, variable)
+        name = str(array.name) if isinstance(X, xr.Dataset) else name
+        if array.ndim == 2 and array.dims[1] in array.coords:
+            columns = array[array.dims[1]].values
+        X = array.data
+    elif isinstance(X, pd.DataFrame):
+        X = X.drop(columns=[n for n in named if n not in wanted]) if named else X
+        columns = None if X.columns.equals(pd.RangeIndex(X.shape[1])) else X.columns.to_numpy()
+        X = _table_values(X)
+    return Events(name, _matrix(X, name), columns, weight, keys)
+
+
+def _variables(X: Any) -> Mapping[Any, Any]:
+    if isinstance(X, xr.Dataset | xr.DataArray):
+        return X.variables if isinstance(X, xr.Dataset) else X.coords
+    return X if isinstance(X, pd.DataFrame) else {}
+
+
+def _lists_names(X: Any, by: Any) -> bool:
+    """A list of strings may be names of variables, or a key for each event."""
+    if not isinstance(by, list | tuple) or not by or not all(isinstance(b, str) for b in by):
+        return False
+    n_events = X.sizes.get(EVENT) if isinstance(X, xr.Dataset) else np.shape(X)[0]
+    return len(by) != n_events or all(name in _variables(X) for name in by)
+
+
+def _per_event(X: Any, given: Any, role: str) -> Any:
+    if isinstance(given, str):
+        if given not in _variables(X):
+            known = listing(_variables(X)) or "no named variables"
+            raise ValueError(
+                f"The events have no variable {given!r}; they have {known}. "
+                "Name one that they have, or pass an array with a value for each event."
+            )
+        given = _variables(X)[given]
+    if isinstance(given, xr.DataArray | xr.Variable):
+        given = given.data
+    if isinstance(getattr(given, "dtype", None), pd.DatetimeTZDtype):
+        given = pd.DatetimeIndex(given).tz_convert(None)
+    array = _array(given)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"{role!r} needs one value for each event; its shape is {array.shape}.")
+    return array
+
+
+def _table_values(table: pd.DataFrame) -> NDArray[Any]:
+    other = [name for name, dtype in table.dtypes.items() if dtype.kind not in "biuf"]
+    if other:
+        raise ValueError(f"The columns {listing(other)} do not hold numbers. Drop or encode them.")
+    single = all(dtype == np.float32 for dtype in table.dtypes)
+    return table.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
+
+
+def _array(given: Any) -> Any:
+    if hasattr(given, "__dask_graph__"):
+        if not hasattr(given, "chunks"):
+            raise TypeError("Convert a Dask table with .to_dask_array(lengths=True) first.")
+        return given
+    if np.ma.is_masked(given):
+        return given.astype(float if given.dtype.kind in "biuf" else object).filled(np.nan)
+    return np.asarray(given)
+
+
+def _numeric(array: Any, name: str) -> Any:
+    if array.dtype.kind == "O":
+        return np.where(pd.isna(array), np.nan, array).astype(float)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name!r} must hold real numbers; its dtype is {array.dtype}.")
+    return array
+
+
+def _matrix(X: Any, name: str) -> Any:
+    if hasattr(X, "nnz"):
+        X = X.tocsr()
+        if not X.has_canonical_format:  # Repeated entries would change a row's hash.
+            X = X.copy()
+            X.sum_duplicates()
+        return X
+    if isinstance(X, str) or hasattr(X, "__fspath__"):
+        raise TypeError(f"Expected events, received the path {X!r}. Open it with open_events.")
+    array = _numeric(_array(X), name)
+    array = array[:, None] if array.ndim == 1 else array
+    if array.ndim != 2 or not array.shape[1]:
+        raise ValueError(
+            f"{name!r} must have a row for each event and at least one column; "
+            f"its shape is {array.shape}."
+        )
+    return array

@@ -1,0 +1,93 @@
+"""Raw sums over events, which merge with `+`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dquant.events.groups import merge_indexes
+
+MAX_TALLY_BYTES = 2**31
+
+# Without weights, w and w squared are both one, so these sums equal their partners and are omitted.
+_UNWEIGHTED_AS = {"weight": "n_events", "weight_squared": "n_events", "total_squared": "total"}
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Everything that a quantifier needs from events, for each group.
+
+    `tally[name]` is an array whose first axis follows `groups`:
+
+    - "n_events", "n_omitted": events summed, and events skipped under `nan_policy="omit"`.
+    - "weight", "weight_squared": the sums of w and of w squared.
+    - "total", "total_squared": each event's contribution, summed with w and with w squared.
+
+    `n_ungrouped` counts events skipped because their group key was missing. `fingerprint`
+    identifies the fitted state; only tallies that share it merge.
+    """
+
+    sums: Mapping[str, NDArray[Any]]
+    groups: pd.Index | None = None
+    fingerprint: str = ""
+    n_ungrouped: int = 0
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self.sums[name if name in self.sums else _UNWEIGHTED_AS[name]]
+
+    def __add__(self, other: "Tally") -> "Tally":
+        if not isinstance(other, Tally):
+            return NotImplemented
+        if self.fingerprint != other.fingerprint:
+            raise ValueError(
+                "These tallies come from differently fitted quantifiers, so their sums do not "
+                "mean the same. Tally both samples with one fitted quantifier."
+            )
+        if self.by != other.by:
+            raise ValueError(
+                f"One tally is grouped by {self.by or 'nothing'}, the other by "
+                f"{other.by or 'nothing'}. Pass the same `by` to both."
+            )
+        names, groups = {**self.sums, **other.sums}, self.groups
+        if groups is None or other.groups is None or groups.equals(other.groups):
+            sums = {name: self[name] + other[name] for name in names}
+        else:
+            groups, ours, theirs = merge_indexes(groups, other.groups)
+            check_tally_size(len(groups), sum(array[:1].size for array in names.values()))
+            sums = {}
+            for name in names:
+                dtype = np.result_type(self[name], other[name])
+                sums[name] = np.zeros((len(groups), *self[name].shape[1:]), dtype)
+                sums[name][ours] = self[name]
+                sums[name][theirs] += other[name]
+        return Tally(sums, groups, self.fingerprint, self.n_ungrouped + other.n_ungrouped)
+
+    def __radd__(self, other: int) -> "Tally":
+        """Lets the built-in `sum` start from zero."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __repr__(self) -> str:
+        groups = "" if self.groups is None else f" in {len(self.groups):,} groups by {self.by}"
+        return f"<Tally of {self['n_events'].sum():,} events{groups}>"
+
+    @property
+    def by(self) -> list[Any]:
+        """The names of the group keys."""
+        return [] if self.groups is None else list(self.groups.names)
+
+    def select(self, rows: Any) -> "Tally":
+        """The tally of some of the groups, chosen by position."""
+        sums = {name: array[rows] for name, array in self.sums.items()}
+        return replace(self, sums=sums, groups=None if self.groups is None else self.groups[rows])
+
+
+def check_tally_size(n_groups: int, numbers_per_group: int) -> None:
+    if 8 * n_groups * numbers_per_group > MAX_TALLY_BYTES:
+        raise ValueError(
+            f"{n_groups:,} groups of {numbers_per_group:,} sums each exceed the limit of "
+            f"{MAX_TALLY_BYTES / 2**30:.0f} GiB for a tally. Group by a coarser key, or use fewer "
+            "bins or features."
+        )

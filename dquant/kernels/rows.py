@@ -1,0 +1,164 @@
+"""Checks, extremes, hashes and grouped sums of the rows of a block."""
+
+from typing import Any
+
+import numpy as np
+from numba import uint64
+from numpy.typing import NDArray
+
+from dquant.kernels.jit import RejectedValues, flat, inline, kernel, per_column, summing_kernel
+
+
+def require_finite(values: Any) -> None:
+    stored = values.data if hasattr(values, "nnz") else values
+    if not _all_finite(flat(stored.ravel(order="K"))):
+        raise RejectedValues
+
+
+def require_posteriors(values: NDArray[Any], tolerance: float) -> None:
+    if not _all_posteriors(flat(values), per_column(np.ones(values.shape[1])), tolerance):
+        raise RejectedValues
+
+
+def extremes(values: NDArray[Any]) -> NDArray[Any]:
+    """Each column's least and greatest value, as two rows."""
+    out = np.empty((2, values.shape[1]), values.dtype)
+    out[0], out[1] = np.inf, -np.inf
+    _extremes(flat(values), out[0], out[1])
+    return out
+
+
+def group_sums(
+    values: NDArray[Any],
+    weights: NDArray[Any] | None,
+    codes: NDArray[np.intp] | None,
+    n_groups: int,
+    out: NDArray[np.float64] | None = None,
+) -> NDArray[np.float64]:
+    """Add rows to `out`, as (weighting, group, column); `weights` has one row a weighting."""
+    if out is None:
+        out = np.zeros((1 if weights is None else len(weights), n_groups, values.shape[1]))
+    for index, sums in enumerate(out):
+        weight = None if weights is None else flat(weights[index])
+        if codes is None and n_groups and values.shape[1] <= _LANES:
+            _column_sums(flat(values), per_column(np.ones(values.shape[1])), weight, sums[0])
+        else:
+            _group_sums(flat(values), weight, None if codes is None else flat(codes), sums)
+    return out
+
+
+def hash_rows(values: Any, seed: int) -> NDArray[np.uint64]:
+    """A hash of each row's numbers, the same for any dtype and for sparse storage."""
+    out = np.zeros(values.shape[0], np.uint64)
+    keys = hash_positions(0, values.shape[1] + 1, seed)
+    if hasattr(values, "nnz"):
+        _hash_sparse(flat(values.data), values.indices, values.indptr, keys, out)
+    else:
+        _hash_dense(flat(values), keys, out)
+    return out
+
+
+def hash_positions(start: int, stop: int, seed: int) -> NDArray[np.uint64]:
+    return _hash_positions(start, stop, np.uint64(seed))
+
+
+@kernel
+def _all_finite(values: Any) -> bool:
+    fine = True
+    for i in range(values.size):
+        fine &= values[i] - values[i] == 0
+    return fine
+
+
+@summing_kernel
+def _all_posteriors(values: Any, columns: Any, tolerance: float) -> bool:
+    width = len(columns)
+    fine = True
+    for i in range(values.size // width):
+        total = 0.0
+        for k in range(width):
+            value = values[uint64(i * width + k)]
+            fine &= value >= 0
+            total += value
+        fine &= abs(total - 1) <= tolerance
+    return fine
+
+
+@kernel
+def _extremes(values: Any, low: Any, high: Any) -> None:
+    for first in range(0, values.size, low.size):
+        row = values[first : first + low.size]
+        for j in range(low.size):
+            low[j] = min(low[j], row[j])
+            high[j] = max(high[j], row[j])
+
+
+_LANES = 8
+_TILE = 512
+
+
+@summing_kernel
+def _column_sums(values: Any, columns: Any, weight: Any, out: Any) -> None:
+    """Short rows fill no vector register, so sum down each column of a cached tile instead."""
+    width = len(columns)
+    n = values.size // width
+    for first in range(0, n, _TILE):
+        for k in range(width):
+            total = 0.0
+            for i in range(first, min(first + _TILE, n)):
+                value = values[uint64(i * width + k)]
+                total += value if weight is None else value * weight[uint64(i)]
+            out[k] += total
+
+
+@summing_kernel
+def _group_sums(values: Any, weight: Any, codes: Any, out: Any) -> None:
+    width = out.shape[1]
+    for i in range(values.size // width):
+        row, sums = values[i * width : (i + 1) * width], out[0 if codes is None else codes[i]]
+        scale = 1.0 if weight is None else weight[i]
+        for j in range(width):
+            sums[j] += scale * row[j]
+
+
+@inline
+def _mix(bits: Any) -> Any:
+    """The SplitMix64 finaliser."""
+    bits = (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> uint64(31))
+
+
+@inline
+def _hash_value(value: Any, key: Any) -> Any:
+    """Zeros add nothing to a row's hash, which makes sparse and dense rows agree."""
+    bits = np.float64(value).view(np.uint64)
+    return _mix(bits ^ key) if value != 0 else uint64(0)
+
+
+@kernel
+def _hash_dense(values: Any, keys: Any, out: Any) -> None:
+    width = keys.size - 1
+    for i in range(out.size):
+        total = keys[width]
+        for j in range(width):
+            total += _hash_value(values[uint64(i * width + j)], keys[j])
+        out[i] = _mix(total)
+
+
+@kernel
+def _hash_sparse(values: Any, columns: Any, row_starts: Any, keys: Any, out: Any) -> None:
+    for i in range(out.size):
+        total = keys[-1]
+        for j in range(row_starts[i], row_starts[i + 1]):
+            total += _hash_value(values[j], keys[columns[j]])
+        out[i] = _mix(total)
+
+
+@kernel
+def _hash_positions(start: int, stop: int, seed: Any) -> Any:
+    out = np.empty(stop - start, np.uint64)
+    base = _mix(seed + uint64(1))
+    for i in range(out.size):
+        out[i] = _mix(base + uint64(start + i) * uint64(0x9E3779B97F4A7C15))
+    return out

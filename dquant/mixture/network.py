@@ -1,0 +1,63 @@
+"""Fast scoring for classifiers that are only matrix products.
+
+scikit-learn checks its input on every call and takes a softmax along short rows, which together
+cost several times the arithmetic.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Network:
+    """Affine layers with ReLU between them and a softmax at the end."""
+
+    centre: NDArray[np.float64]
+    layers: list[tuple[NDArray[np.float64], NDArray[np.float64]]]
+
+    def __call__(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        signal = (values - self.centre).T  # Events along rows, so that each step is one long loop.
+        for depth, (weights, bias) in enumerate(self.layers):
+            signal = weights @ (np.maximum(signal, 0, out=signal) if depth else signal)
+            signal += bias[:, None]
+        signal -= signal.max(axis=0)
+        np.exp(signal, out=signal)
+        signal /= signal.sum(axis=0)
+        return signal.T
+
+
+def as_network(model: Any) -> Network | None:
+    """The network equal to a fitted logistic regression or ReLU perceptron, scaled or not."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.neural_network import MLPClassifier
+    from sklearn.pipeline import Pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    scaler = None
+    if type(model) is Pipeline and len(model) == 2 and type(model[0]) is StandardScaler:
+        scaler, model = model[0], model[1]
+    # Before scikit-learn 1.8, liblinear and multi_class could make a one-against-rest model.
+    if type(model) is LogisticRegression:
+        if model.solver == "liblinear" or getattr(model, "multi_class", "") in (
+            "ovr",
+            "multinomial",
+        ):
+            return None
+        layers = [(model.coef_, model.intercept_)]
+    elif type(model) is MLPClassifier and model.activation == "relu":
+        layers = [(w.T, b) for w, b in zip(model.coefs_, model.intercepts_, strict=True)]
+    else:
+        return None
+    if not isinstance(layers[0][0], np.ndarray):
+        return None
+    if len(layers[-1][1]) == 1:  # A binary model gives the log-odds of the second class.
+        weights, bias = layers[-1]
+        layers[-1] = np.vstack([0 * weights, weights]), np.append(0.0, bias)
+    centre = np.zeros(layers[0][0].shape[1])
+    if scaler is not None:
+        centre = scaler.mean_ if scaler.with_mean else centre
+        layers[0] = layers[0][0] / (scaler.scale_ if scaler.with_std else 1), layers[0][1]
+    return Network(centre, [(np.array(w, float, order="C"), np.array(b, float)) for w, b in layers])

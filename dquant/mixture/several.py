@@ -1,0 +1,31 @@
+"""Many quantifiers from one read of the events."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import xarray as xr
+
+from dquant.checks import listing
+from dquant.mixture.quantifier import Quantifier
+from dquant.representations.summation import tally_events
+
+
+def estimate(
+    events: Any, quantifiers: Mapping[Any, Quantifier], sample_weight: Any = None, *, by: Any = None
+) -> xr.Dataset:
+    """Each fitted quantifier's `estimate`, along a `method` dimension.
+
+    The events are read once, and quantifiers with equal classifiers share their scores. Select a
+    method with `result.sel({"method": name})`: as a keyword, `method` means something else to xarray.
+    """
+    if not isinstance(quantifiers, Mapping) or not quantifiers:
+        raise TypeError('Pass fitted quantifiers by name, as in {"HDx": HDx().fit(reference)}.')
+    jobs = [q._job(events, sample_weight, by, squares=True) for q in quantifiers.values()]
+    classes = {tuple(q.classes_.tolist()) for q in quantifiers.values()}
+    if len(classes) > 1:
+        raise ValueError(f"The quantifiers must share their classes; they have {listing(classes)}.")
+    tallies = tally_events(jobs, "estimate")
+    results = [q.solve(tally) for q, tally in zip(quantifiers.values(), tallies, strict=True)]
+    return xr.concat(
+        results, "method", data_vars="all", combine_attrs="drop_conflicts"
+    ).assign_coords(method=list(quantifiers))

@@ -1,0 +1,83 @@
+"""Cross-fitting a classifier on the reference sample."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import has_fit_parameter
+
+from dquant.checks import check_integer
+from dquant.mixture.scoring import Classifiers, fold_of, model_input
+from dquant.representations.survey import Survey
+
+MAX_FOLDS = 255
+
+
+def linear_classifier(reference: Survey) -> Any:
+    scaler = StandardScaler(with_mean=not hasattr(reference.values, "nnz"))
+    return make_pipeline(scaler, LogisticRegression(max_iter=1000))
+
+
+def cross_fit(
+    estimator: Any, reference: Survey, n_folds: int, seed: int
+) -> tuple[Classifiers, NDArray[np.float64]]:
+    """One clone for each fold, and the class priors under which they were trained."""
+    if check_integer("cv", n_folds, 2) > MAX_FOLDS:
+        raise ValueError(f"cv may be at most {MAX_FOLDS}; received {n_folds}.")
+    for label, size in zip(reference.classes.tolist(), np.bincount(reference.codes), strict=True):
+        if size < 2:
+            raise ValueError(
+                f"Class {label!r} has one event in the reference, which cannot both train a "
+                "classifier and test it. Add events to that class, or remove it."
+            )
+    folds = fold_of(reference.hashes, n_folds)
+    always = _never_held_out(reference, folds)
+    keywords = _weight_keywords(estimator) if reference.weight is not None else []
+    mass = reference.mass / reference.mass.mean() if keywords else np.ones(len(folds))
+    names = _names(estimator, reference)
+    models = []
+    for fold in range(n_folds):
+        rows = np.flatnonzero((folds != fold) | always)
+        values, labels = reference.values[rows], reference.classes[reference.codes[rows]]
+        model = _seeded(clone(estimator), seed)
+        model.fit(model_input(values, names), labels, **dict.fromkeys(keywords, mass[rows]))
+        models.append(model)
+    return Classifiers(models, reference.classes, seed), np.bincount(
+        reference.codes, mass
+    ) / mass.sum()
+
+
+def _never_held_out(reference: Survey, folds: NDArray[Any]) -> NDArray[np.bool_]:
+    """Equal events share a fold, but a model must still see every class and every common value.
+
+    A value that makes up a hundredth of the events is a category, which no model can overfit.
+    """
+    _, repeats = np.unique(reference.hashes, return_counts=True)
+    common = np.repeat(repeats >= max(len(folds) / 100, 20), repeats)
+    present = np.zeros((len(reference.classes), folds.max() + 1), bool)
+    present[reference.codes, folds] = True
+    return common | (present.sum(axis=1) == 1)[reference.codes]
+
+
+def _weight_keywords(estimator: Any) -> list[str]:
+    """A classifier that takes no weights trains without them; the templates still use them."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return [f"{name}__{keyword}" for keyword in _weight_keywords(last)]
+    return ["sample_weight"] if has_fit_parameter(estimator, "sample_weight") else []
+
+
+def _names(estimator: Any, reference: Survey) -> NDArray[Any] | None:
+    """A pipeline may choose columns by name."""
+    if reference.columns is None or not isinstance(estimator, Pipeline):
+        return None
+    return reference.columns if all(isinstance(name, str) for name in reference.columns) else None
+
+
+def _seeded(model: Any, seed: int) -> Any:
+    unset = [k for k, v in model.get_params().items() if k.endswith("random_state") and v is None]
+    return model.set_params(**dict.fromkeys(unset, seed))

@@ -1,0 +1,90 @@
+"""The pass that turns events into tallies, for any number of representations at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dquant.engine import reduce_blocks
+from dquant.events.batch import Batch, Intake
+from dquant.events.block import Block
+from dquant.events.groups import Groups
+from dquant.events.inputs import Events
+from dquant.events.tally import Tally, check_tally_size
+from dquant.kernels.rows import group_sums
+
+
+class Summable(Protocol):
+    n_sums_: int
+    block_events_: int | None
+
+    def _sums(
+        self, values: NDArray[Any], weights: NDArray[Any] | None, groups: Groups
+    ) -> NDArray[Any]: ...
+
+
+class Scorer(Protocol):
+    """Gives the posteriors of a batch."""
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    def __call__(self, batch: Batch) -> NDArray[Any]: ...
+
+
+@dataclass(frozen=True)
+class Summation:
+    """The work on one block for one representation. `squares` adds what error bars need."""
+
+    intake: Intake
+    scorer: Scorer | None
+    representation: Summable
+    fingerprint: str = ""
+    squares: bool = False
+
+    def tally(self, scored: dict[Any, NDArray[Any]], batch: Batch) -> Tally:
+        """`scored` shares posteriors among the summations of a block."""
+        groups, values = batch.groups, batch.values
+        if self.scorer is not None:
+            key = self.scorer.fingerprint, batch.kept is None
+            values = scored[key] = scored[key] if key in scored else self.scorer(batch)
+        sums: dict[str, Any] = {"n_events": groups.sizes(len(batch))}
+        sums["n_omitted"] = 0 * sums["n_events"] if batch.n_omitted is None else batch.n_omitted
+        weights = None
+        if batch.weight is not None:
+            weights = np.array([batch.weight, batch.weight**2] if self.squares else [batch.weight])
+            totals = [
+                group_sums(w[:, None], None, groups.codes, len(groups))[0, :, 0] for w in weights
+            ]
+            sums.update(zip(("weight", "weight_squared"), totals, strict=False))
+        check_tally_size(len(groups), self.representation.n_sums_)
+        totals = list(self.representation._sums(values, weights, groups))
+        sums.update(zip(("total", "total_squared"), totals, strict=False))
+        return Tally(sums, groups.index, self.fingerprint, batch.n_ungrouped)
+
+
+def tally_events(jobs: Sequence[tuple[Summation, Events]], label: str) -> list[Tally]:
+    """Each job's tally, from one read. The events must differ in their values alone."""
+    arrays = {name: array for _, events in jobs for name, array in events.arrays.items()}
+    summations = [summation for summation, _ in jobs]
+    caps = filter(None, (summation.representation.block_events_ for summation in summations))
+    return reduce_blocks(
+        partial(_tally_block, summations),
+        _add_each,
+        arrays,
+        label=label,
+        block_events=min(caps, default=None),
+    )
+
+
+def _tally_block(summations: Sequence[Summation], block: Block) -> list[Tally]:
+    groups = summations[0].intake.groups(block)
+    scored: dict[Any, NDArray[Any]] = {}
+    return [s.intake.feed(partial(s.tally, scored), block, groups) for s in summations]
+
+
+def _add_each(left: list[Tally], right: list[Tally]) -> list[Tally]:
+    return [ours + theirs for ours, theirs in zip(left, right, strict=True)]

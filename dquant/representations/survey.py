@@ -1,0 +1,194 @@
+"""The first pass over a reference: its classes, its extremes and a bounded sample."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dquant.engine import reduce_blocks
+from dquant.events.batch import Batch, Intake
+from dquant.events.block import Block
+from dquant.events.groups import merge_indexes
+from dquant.events.inputs import Events
+from dquant.events.tally import Tally
+from dquant.kernels.rows import extremes, hash_positions, hash_rows, require_finite
+
+MAX_CLASSES = 1000
+SAMPLE_EVENTS = 200_000
+SAMPLE_VALUES = 2**24  # Wide events get a shorter sample.
+CLASS_FLOOR = 2000  # Events that even a rare class keeps.
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a representation may learn from.
+
+    `values` is a sample of the reference, stratified by class, and all of it if `complete`. Its
+    rows are in the order of their `hashes`, so its first rows are as good as any. `codes` are
+    places in `classes`. `low` and `high` are each column's extremes, and `shares` each class's
+    part of the total weight, over the whole reference.
+    """
+
+    values: Any
+    codes: NDArray[np.intp]
+    weight: NDArray[np.float64] | None
+    hashes: NDArray[np.uint64]
+    classes: NDArray[Any]
+    shares: NDArray[np.float64]
+    columns: NDArray[Any] | None
+    low: NDArray[Any]
+    high: NDArray[Any]
+    complete: bool
+    posteriors: bool = False  # Whether every event, now and later, is checked to be a posterior.
+
+    def scored(self, posteriors: NDArray[Any]) -> "Survey":
+        """The same sample, as a classifier sees it."""
+        low, high = extremes(posteriors)
+        return replace(
+            self, values=posteriors, columns=self.classes, low=low, high=high, posteriors=True
+        )
+
+    @property
+    def mass(self) -> NDArray[np.float64]:
+        """Weights for uses that need them positive."""
+        return np.ones(len(self.codes)) if self.weight is None else np.abs(self.weight)
+
+
+def survey_reference(
+    events: Events,
+    nan_policy: str,
+    *,
+    seed: int = 0,
+    sample_events: int | None = None,
+    posteriors: bool = False,
+) -> Survey:
+    n_events, width = events.values.shape
+    stored = events.values.nnz / max(n_events, 1) if hasattr(events.values, "nnz") else width
+    size = sample_events or int(np.clip(SAMPLE_VALUES // max(stored, 1), 10_000, SAMPLE_EVENTS))
+    rule = _SampleRule(size, min(size / max(n_events, 1), 1.0), seed)
+    found = reduce_blocks(
+        partial(_survey_block, Intake.of(events, nan_policy, posteriors=posteriors), rule),
+        partial(_merge, rule),
+        events.arrays,
+        label="survey",
+    )
+    classes = _checked_classes(found.tally)
+    hashes = hash_rows(found.values, seed)
+    order = np.lexsort((found.codes, hashes))
+    return Survey(
+        values=found.values[order],
+        codes=found.codes[order],
+        weight=None if events.weight is None else found.weight[order],
+        hashes=hashes[order],
+        classes=classes,
+        shares=found.tally["weight"] / found.tally["weight"].sum(),
+        columns=events.columns,
+        low=found.extremes[0],
+        high=found.extremes[1],
+        complete=rule.rate == 1,
+    )
+
+
+@dataclass(frozen=True)
+class _SampleRule:
+    """Keeps events by a hash of their position, so that the choice does not depend on chunks."""
+
+    size: int
+    rate: float
+    seed: int
+
+    def keeps(self, priority: NDArray[Any], codes: NDArray[Any], n_classes: int) -> NDArray[Any]:
+        if n_classes > MAX_CLASSES:
+            raise ValueError(
+                f"The labels take at least {n_classes:,} values; the limit is {MAX_CLASSES:,} "
+                "classes. Check that they name classes and are not measurements or ids."
+            )
+        kept = priority <= self.rate
+        floor = max(min(CLASS_FLOOR, self.size // max(n_classes, 1)), 1)
+        short = np.bincount(codes[kept], minlength=n_classes) < floor
+        for code in np.flatnonzero(short) if self.rate < 1 else ():
+            rows = np.flatnonzero(codes == code)
+            kept[
+                rows[np.argpartition(priority[rows], floor)[:floor]] if len(rows) > floor else rows
+            ] = True
+        return np.flatnonzero(kept)
+
+
+@dataclass(frozen=True)
+class _Findings:
+    tally: Tally
+    extremes: NDArray[Any]
+    values: Any
+    codes: NDArray[np.intp]
+    weight: NDArray[np.float64]
+    priority: NDArray[np.float64]
+
+    def thinned(self, rule: _SampleRule) -> "_Findings":
+        rows = rule.keeps(self.priority, self.codes, len(self.tally["weight"]))
+        if len(rows) == len(self.codes):
+            return self
+        sample = self.values, self.codes, self.weight, self.priority
+        return _Findings(self.tally, self.extremes, *(array[rows] for array in sample))
+
+
+def _survey_block(intake: Intake, rule: _SampleRule, block: Block) -> _Findings:
+    priority = hash_positions(block.start, block.start + len(block), rule.seed) / 2.0**64
+    findings = intake.feed(
+        partial(_survey_batch, priority, intake.posteriors), block, intake.groups(block)
+    )
+    return findings.thinned(rule)
+
+
+def _survey_batch(priority: NDArray[Any], posteriors: bool, batch: Batch) -> _Findings:
+    if posteriors:
+        batch.posteriors()
+    require_finite(batch.values)
+    groups = batch.groups
+    codes = np.zeros(len(batch), np.intp) if groups.codes is None else groups.codes
+    weight = np.ones(len(batch)) if batch.weight is None else batch.weight
+    sums = {
+        "weight": np.bincount(codes, weight, len(groups)),
+        "mass": np.bincount(codes, np.abs(weight), len(groups)),
+    }
+    sample: list[Any] = [
+        batch.values,
+        codes,
+        weight,
+        priority if batch.kept is None else priority[batch.kept],
+    ]
+    if not weight.all():  # An event of no weight must leave no trace, in the edges least of all.
+        sample = [array[weight != 0] for array in sample]
+    limits = np.empty((2, 0)) if hasattr(batch.values, "nnz") else extremes(sample[0])
+    return _Findings(Tally(sums, groups.index), limits, *sample)
+
+
+def _merge(rule: _SampleRule, left: _Findings, right: _Findings) -> _Findings:
+    _, left_places, right_places = merge_indexes(left.tally.groups, right.tally.groups)
+    if hasattr(left.values, "nnz"):
+        from scipy.sparse import vstack
+    else:
+        vstack = np.vstack
+    both = np.array([left.extremes, right.extremes])
+    return _Findings(
+        left.tally + right.tally,
+        np.array([both[:, 0].min(axis=0), both[:, 1].max(axis=0)]),
+        vstack([left.values, right.values]),
+        np.concatenate([left_places[left.codes], right_places[right.codes]]),
+        np.concatenate([left.weight, right.weight]),
+        np.concatenate([left.priority, right.priority]),
+    ).thinned(rule)
+
+
+def _checked_classes(tally: Tally) -> NDArray[Any]:
+    if tally.groups is None or not len(tally.groups):
+        raise ValueError("The reference holds no events. Pass some labelled events to fit.")
+    for label, weight, mass in zip(tally.groups, tally["weight"], tally["mass"], strict=True):
+        if weight <= 1e-12 * mass:
+            raise ValueError(
+                f"Class {label!r} has a total weight of {weight:g} in the reference, so it has no "
+                "distribution. Give it events of positive weight, or remove it."
+            )
+    classes = tally.groups.to_numpy()
+    return classes.astype(str) if tally.groups.inferred_type == "string" else classes

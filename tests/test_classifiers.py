@@ -1,0 +1,122 @@
+"""Training and scoring."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+from samples import reference, sample
+from sklearn.compose import make_column_transformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
+
+import dquant as dq
+from dquant.mixture.network import as_network
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("model", [LogisticRegression(), MLPClassifier((5, 4), max_iter=20)])
+def test_networks_equal_scikit_learn(model, n_classes):
+    known = reference(n_classes)
+    X = known.features.values.astype(float) * 5 + 3
+    for each in (model, make_pipeline(StandardScaler(), model)):
+        each.fit(X, known.label)
+        assert_allclose(as_network(each)(X), each.predict_proba(X), atol=1e-13)
+
+
+@pytest.mark.parametrize("memoriser", [DecisionTreeClassifier(), KNeighborsClassifier(1)])
+@pytest.mark.parametrize("max_train", [None, 600])
+def test_a_classifier_that_memorises_adds_no_bias_even_with_repeated_rows(memoriser, max_train):
+    known = reference(2, 10_000).isel(event=np.tile(np.arange(10_000), 2)).sortby("label")
+    fitted = dq.DyS(memoriser, max_train=max_train).fit(known)
+    assert_allclose(fitted.predict(sample((0.05, 0.95), 20_000)), [0.05, 0.95], atol=0.035)
+    assert not hasattr(memoriser, "classes_")
+    assert memoriser.get_params().get("random_state") is None
+
+
+def test_training_is_bounded_and_stratified_but_templates_use_everything():
+    known = dq.simulate(60_000, [0.999, 0.001], n_features=3)
+    fitted = dq.HDy(GaussianNB(), max_train=1000).fit(known)
+    sizes = np.bincount(known.label)
+    seen = sum(model.class_count_ for model in fitted.scorer_.models) / 4
+    assert 900 < seen[0] < 1100
+    assert seen[1] == sizes[1]
+    assert list(fitted.representation_.class_tally_["n_events"]) == list(sizes)
+
+
+def test_a_frozen_classifier_equals_its_own_posteriors():
+    known, events = reference(), sample()
+    table, new = (
+        pd.DataFrame(d.features.values, columns=[*"abc"]).astype(float) for d in (known, events)
+    )
+    model = GaussianNB().fit(table, known.label)
+    fitted = dq.HDy(FrozenEstimator(model)).fit(table[[*"cab"]], known.label)
+    given = dq.HDy("precomputed").fit(model.predict_proba(table), known.label)
+    expected = given.predict(model.predict_proba(new))
+    assert_allclose(fitted.predict(new[[*"bca"]]), expected)
+    assert_allclose(fitted.aggregate(model.predict_proba(new)), expected)
+    assert_allclose(given.predict(model.predict_proba(new).astype("float32")), expected, atol=1e-3)
+    with pytest.raises(ValueError, match="classes lack 3"):
+        dq.HDy(FrozenEstimator(model)).fit(table, known.label + 1)
+
+
+def test_a_pipeline_can_choose_columns_by_name():
+    model = make_pipeline(make_column_transformer((StandardScaler(), ["x0", "x2"])), GaussianNB())
+    known = reference(2).assign(weight=("event", np.linspace(1, 2, 900)))
+    events = sample((0.2, 0.8))
+    fitted = dq.DyS(model).fit(known)
+    assert_allclose(fitted.predict(events), [0.2, 0.8], atol=0.15)
+
+
+def test_sparse_equals_dense():
+    known = reference()
+    X, new = known.features.values.clip(0), sample().features.values.clip(0)
+    model = DecisionTreeClassifier(max_depth=3)
+    expected = dq.DyS(model).fit(X, known.label).predict(new)
+    fitted = dq.DyS(model).fit(scipy.sparse.csc_matrix(X), known.label)
+    assert_allclose(fitted.predict(scipy.sparse.coo_array(new)), expected)
+    assert_allclose(dq.DyS().fit(scipy.sparse.csr_array(X), known.label).predict(new).sum(), 1)
+    new[44, 1] = np.nan
+    with pytest.raises(ValueError, match="event 44"):
+        fitted.predict(scipy.sparse.csr_array(new))
+    with pytest.raises(TypeError, match="toarray"):
+        dq.HDx().fit(scipy.sparse.csr_array(X), known.label)
+
+
+def test_a_categorical_feature_is_learned():
+    X, y = np.repeat([0, 1, 0, 1], [90, 10, 20, 80]), np.repeat([0, 1], 100)
+    assert_allclose(dq.HDy().fit(X, y).predict(np.repeat([0, 1], [34, 66])), [0.2, 0.8])
+
+
+def test_one_score_column_stands_for_two_classes():
+    known, events = reference(2), sample((0.2, 0.8))
+    fitted = dq.GHDy("precomputed").fit(known.posteriors.values[:, 1], known.label)
+    expected = dq.GHDy("precomputed").fit(known).predict(events)
+    assert_allclose(fitted.predict(events.posteriors.values[:, 1]), expected)
+    assert_allclose(fitted.predict(events.sel(component=[1])), expected)
+    with pytest.raises(ValueError, match="second class"):
+        fitted.predict(events.sel(component=[0]))
+
+
+def test_bad_classifiers_and_posteriors_are_explained():
+    known = reference()
+    with pytest.raises(ValueError, match="CalibratedClassifierCV"):
+        dq.HDy(LinearSVC()).fit(known)
+    with pytest.raises(ValueError, match="Class 2 has one event"):
+        dq.HDy().fit(known.drop_isel(event=np.flatnonzero(known.label == 2)[1:]))
+    with pytest.raises(ValueError, match="limit is 1,000 classes"):
+        dq.HDy().fit(np.zeros((5000, 1)), np.linspace(0, 1, 5000))
+    fitted = dq.HDy("precomputed", nan_policy="omit").fit(known)
+    known.posteriors[3] = np.nan
+    known.posteriors[654] = 0.6
+    for call in (fitted.predict, fitted.fit):
+        with pytest.raises(ValueError, match=r"sums to 1\.8 at event 654"):
+            call(known)
