@@ -43,6 +43,23 @@ def report(name, truth, ours, theirs, tolerance):
     )
 
 
+def settle(known, y, X, sample, theirs):
+    """Where one bin count's estimates differ, whose has the lower loss?"""
+    differ = lower = 0
+    for n, estimates in zip(BINS, theirs, strict=True):
+        fitted = dq.HDx([n]).fit(known, y)
+        histograms = fitted.representation_
+        for group, pair in enumerate(
+            zip(fitted.predict(X, by=sample).values, estimates, strict=True)
+        ):
+            if np.ptp(pair, axis=0).max() > 5e-4:
+                mixtures = np.maximum(np.array(pair) @ histograms.class_representations_, 0)
+                gaps = np.sqrt(mixtures) - np.sqrt(histograms.transform(X[sample == group]))
+                ours, peer = np.linalg.norm(gaps.reshape(2, -1, n), axis=2).mean(axis=1)
+                differ, lower = differ + 1, lower + (ours < peer)
+    print(f"  {differ} of {theirs[..., 0].size} solves differ; ours has the lower loss in {lower}")
+
+
 for name in ("magic", "htru2", "dry_bean"):
     X, y = load(sys.argv[1], name)
     known, pool, y, pool_y = train_test_split(X, y, test_size=0.5, stratify=y, random_state=0)
@@ -60,8 +77,9 @@ for name in ("magic", "htru2", "dry_bean"):
         hdx, hdy, own = dq.estimate(events, fitted, by="sample").fraction.values
 
     peers = [DMx(nbins=n).fit(known, y) for n in BINS]
-    theirs = median([[peer.predict(pool[r]) for r in rows] for peer in peers])
-    report(f"{name} HDx", truth, hdx, theirs, "5e-4")
+    each = np.array([[peer.predict(pool[r]) for r in rows] for peer in peers])
+    report(f"{name} HDx", truth, hdx, median(each), "5e-4")
+    settle(known, y, pool[flat], sample, each)
     if y.max() == 1:
         peers = [aggregative.HDy(model, fit_classifier=False, val_split=None)]
     else:  # QuaPy's HDy is binary. Its DMy is the same loss for more classes.

@@ -14,7 +14,7 @@ BACKENDS = {name: scorequant.ExecutionConfig(backend=name) for name in ("numpy",
 
 def scores(library, posteriors, priors, **options):
     ratios = library.ratios_from_posteriors(posteriors, priors, **options)
-    return library.mixture_scores_from_ratios(ratios, priors, **options)
+    return library.MixtureParameterization(priors).scores(ratios, **options)
 
 
 for n, k, dtype in [

@@ -1,29 +1,36 @@
 """Histograms of many columns at once, over arbitrary edges, exactly.
 
-Arithmetic sends each value to one of many equal slots, in vector registers. That map never
-decreases, so only an edge in the value's own slot can still matter: a comparison settles it.
+Vector arithmetic turns each value into a fixed-point key: a slot, and a place within it. Keys never
+decrease as values grow, so a value's key and an edge's compare as the two do, unless they are
+equal. A table gives each slot the number that turns that comparison into a carry, which leaves the
+cell in the upper bits with no branch. The few values in doubt are compared with the edges.
 """
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int32, uint32, uint64
+from numba import int32, int64, uint32, uint64
 from numpy.typing import NDArray
 
 from dquant.kernels.jit import RejectedValues, flat, inline, kernel
 
 TILE_VALUES = 256  # Short enough that the next tile is fetched while this one is counted.
-SLOTS_PER_EDGE = 4
-_CROWDED = 1 << 31  # Marks the first cell of a slot that holds several edges.
+SLOTS_PER_EDGE = 3
+MAX_SLOTS = 2**14
+PLACE_BITS = 16
+MAX_DOUBT = 64  # Edges within this many places, apart by rounding alone, can share a slot.
+
+_PLACES = 1 << PLACE_BITS
+_CROWDED = -1 << 62  # Makes the sum negative in a slot with edges further apart.
 
 
-class _Slots(NamedTuple):
-    """The slot map's terms for each position in a tile."""
+class _KeyMap(NamedTuple):
+    """The terms of the map from values to keys, for each position in a tile."""
 
     origin: NDArray[Any]
     scale: NDArray[Any]
-    first: NDArray[np.uint32]
+    first: NDArray[np.int64]
 
 
 class Binner:
@@ -31,23 +38,34 @@ class Binner:
 
     def __init__(self, edges: Sequence[NDArray[Any]], dtype: np.dtype[Any]) -> None:
         edges = [_round_up(column, dtype) for column in edges]
-        n_slots = SLOTS_PER_EDGE * max(map(len, edges))
-        self._top = dtype.type(n_slots)
-        self._upper = np.concatenate([np.append(column, dtype.type(np.inf)) for column in edges])
-        maps = np.array([_slot_map(column, n_slots) for column in edges], dtype)
-        first_cells, cell = [], 0
-        for column, (origin, scale) in zip(edges, maps, strict=True):
-            slots = _slots_of(column, origin, scale, self._top)
-            first_cells.append(cell + np.searchsorted(slots, np.arange(n_slots + 2)))
-            cell += len(column) + 1
-        first_cell = np.concatenate(first_cells)
-        crowded = np.diff(first_cell, append=first_cell[-1]) > 1
-        self._first_cell = (first_cell + _CROWDED * crowded).astype(np.uint32)
-        self._threshold = self._upper[first_cell]
-        terms = *maps.T, np.arange(len(edges), dtype=np.uint32) * np.uint32(n_slots + 2)
+        n_slots = min(SLOTS_PER_EDGE * max(map(len, edges)), MAX_SLOTS)
+        top, span = dtype.type(n_slots * _PLACES), (n_slots + 1) * _PLACES
+        origins, scales = np.array([_spread_slots(column, n_slots) for column in edges], dtype).T
+        firsts = span * np.arange(len(edges))
+        # A last key that no value reaches closes each column's top cell.
+        keys = np.concatenate(
+            [
+                first + np.append(_keys_of(column, origin, scale, top), span - 1)
+                for column, origin, scale, first in zip(edges, origins, scales, firsts, strict=True)
+            ]
+        )
+        starts = np.arange(0, span * len(edges) + 1, _PLACES)
+        first_cell = np.searchsorted(keys, starts)
+        below, above = first_cell[:-1], first_cell[1:]
+        lowest = np.where(above > below, keys[below], starts[1:])
+        apart = np.maximum(keys[above - 1] - lowest, 0)
+        # A carry takes one step, past all of its slot's edges; `cell_of` turns steps into cells.
+        cell_of = np.unique(first_cell[:-1])
+        carry = (np.searchsorted(cell_of, below) + 1) * _PLACES - lowest
+        carry[apart >= MAX_DOUBT] += _CROWDED
+        doubt = int(apart[apart < MAX_DOUBT].max()) + 1
+        upper = np.concatenate([np.append(column, dtype.type(np.inf)) for column in edges])
+        self._tables = top, carry, doubt, cell_of, first_cell, upper
         repeats = max(TILE_VALUES // len(edges), 1)
-        self._by_row = _Slots(*(np.tile(term, repeats) for term in terms))
-        self._by_column = _Slots(*(np.repeat(term[:, None], TILE_VALUES, 1) for term in terms))
+        terms = origins, scales, firsts
+        self._by_row = _KeyMap(*(np.tile(term, repeats) for term in terms))
+        self._by_column = _KeyMap(*(np.repeat(term[:, None], TILE_VALUES, 1) for term in terms))
+        self._n_cells = len(upper)
 
     def count(
         self,
@@ -58,16 +76,15 @@ class Binner:
     ) -> NDArray[Any]:
         """Counts or summed weights, as (weighting, group, cell)."""
         n_weightings, dtype = (1, "int64") if weights is None else (len(weights), "float64")
-        out = np.zeros((n_weightings, n_groups, self._upper.size), dtype)
+        out = np.zeros((n_weightings, n_groups, self._n_cells), dtype)
         if values.flags.c_contiguous or values.strides[0] != values.itemsize:
             runs = [(values, values.shape[1], self._by_row)]
         else:  # Column-major, as pandas stores it: a transposed copy would cost more than binning.
             terms = zip(*self._by_column, strict=True)
-            runs = [(v, 1, _Slots(*t)) for v, t in zip(values.T, terms, strict=True)]
-        tables = self._top, self._first_cell, self._threshold, self._upper
+            runs = [(v, 1, _KeyMap(*t)) for v, t in zip(values.T, terms, strict=True)]
         codes = None if codes is None else flat(codes)
         for run, width, slots in runs:
-            if not _count(flat(run), width, *slots, *tables, weights, codes, out):
+            if not _count(flat(run), width, *slots, *self._tables, weights, codes, out):
                 raise RejectedValues
         return out
 
@@ -79,30 +96,41 @@ def _round_up(edges: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.where(rounded < edges, np.nextafter(rounded, dtype.type(np.inf)), rounded)
 
 
-def _slot_map(edges: NDArray[Any], n_slots: int) -> tuple[float, float]:
+def _spread_slots(edges: NDArray[Any], n_slots: int) -> tuple[float, float]:
     """Spread the slots over the bulk of the edges. The choice affects speed alone."""
     limit = float(np.finfo(edges.dtype).max) / 4
     points = np.clip(edges.astype(float), -limit, limit)
     inner_low, inner_high = points[len(points) // 8], points[-1 - len(points) // 8]
     reach = (inner_high - inner_low) / 2
     low, high = max(points[0], inner_low - reach), min(points[-1], inner_high + reach)
-    width = max(high - low, n_slots / limit)
-    return low - 1.5 * width / n_slots, (n_slots - 3) / width
+    width = max(high - low, n_slots * _PLACES / limit)
+    return low - 1.5 * width / n_slots, (n_slots - 3) * _PLACES / width
 
 
 @inline
-def _slot(value: Any, origin: Any, scale: Any, top: Any) -> Any:
+def _key(value: Any, origin: Any, scale: Any, top: Any) -> Any:
     position = (value - origin) * scale
-    position = position if position > 0 else top - top  # NaN lands in slot 0 too.
-    return uint32(int32(position if position < top else top))
+    position = position if position > 0 else top - top  # NaN lands on zero too.
+    return int64(int32(position if position < top else top))
+
+
+@inline
+def _in_doubt(total: Any, doubt: Any) -> Any:
+    """Negative if the carry cannot be trusted."""
+    return total | ((total & (_PLACES - 1)) - doubt)
+
+
+@inline
+def _step(total: Any) -> Any:
+    return uint32(total >> PLACE_BITS)
 
 
 @kernel
-def _slots_of(values: Any, origin: Any, scale: Any, top: Any) -> Any:
-    slots = np.empty(values.size, np.uint32)
+def _keys_of(values: Any, origin: Any, scale: Any, top: Any) -> Any:
+    keys = np.empty(values.size, np.int64)
     for i in range(values.size):
-        slots[i] = _slot(values[i], origin, scale, top)
-    return slots
+        keys[i] = _key(values[i], origin, scale, top)
+    return keys
 
 
 @kernel
@@ -113,49 +141,60 @@ def _count(
     scale: Any,
     first: Any,
     top: Any,
+    carry: Any,
+    doubt: int,
+    cell_of: Any,
     first_cell: Any,
-    threshold: Any,
     upper: Any,
     weights: Any,
     codes: Any,
     out: Any,
 ) -> bool:
-    slots = np.empty(origin.size, np.uint32)
-    counts = out[0, 0]
+    plain = weights is None and codes is None
+    keys, cells = np.empty(origin.size, np.int64), np.empty(origin.size, np.uint32)
+    totals = np.empty(origin.size, np.int64)
+    by_step = np.zeros(cell_of.size, np.int64)
     for start in range(0, values.size, origin.size):
         tile = values[start : start + origin.size]
-        finite = True
+        finite, doubts = True, 0
         for i in range(tile.size):
             finite &= tile[i] - tile[i] == 0
-            slots[i] = _slot(tile[i], origin[i], scale[i], top) + first[i]
+            keys[i] = _key(tile[i], origin[i], scale[i], top) + first[i]
         if not finite:
             return False
         for i in range(tile.size):
-            value, slot = tile[i], uint64(slots[i])
-            cell = uint64(first_cell[slot])
-            if cell < uint64(_CROWDED):
-                cell += uint64(value >= threshold[slot])
+            total = keys[i] + carry[uint64(keys[i]) >> uint64(PLACE_BITS)]
+            totals[i] = total
+            if weights is None and codes is None:
+                by_step[_step(total)] += 1
             else:
-                cell -= uint64(_CROWDED)
-                last = uint64(first_cell[slot + uint64(1)]) & uint64(_CROWDED - 1)
+                cells[i] = cell_of[_step(total)]
+        for i in range(
+            tile.size
+        ):  # Apart, this is vector work; in the loop above it costs a third.
+            doubts |= _in_doubt(totals[i], doubt)
+        for i in range(tile.size if doubts < 0 else 0):
+            if _in_doubt(totals[i], doubt) < 0:
+                slot = uint64(keys[i]) >> uint64(PLACE_BITS)
+                cell, last = uint64(first_cell[slot]), uint64(first_cell[slot + uint64(1)])
                 while cell < last:
                     middle = (cell + last) >> uint64(1)
-                    if value >= upper[middle]:
+                    if tile[i] >= upper[middle]:
                         cell = middle + uint64(1)
                     else:
                         last = middle
-            if weights is None and codes is None:
-                counts[cell] += 1
-            else:
-                slots[i] = cell
-        if weights is None and codes is None:
-            continue
-        for weighting in range(out.shape[0]):
+                cells[i] = cell
+                if plain:
+                    by_step[_step(totals[i])] -= 1
+                    out[0, 0, cell] += 1
+        for weighting in range(0 if plain else out.shape[0]):
             event = uint64(start // width)
             for row in range(0, tile.size, width):
                 group = uint64(0 if codes is None else codes[event])
                 amount = 1 if weights is None else weights[weighting, event]
                 for j in range(width):
-                    out[weighting, group, slots[uint64(row + j)]] += amount
+                    out[weighting, group, cells[uint64(row + j)]] += amount
                 event += uint64(1)
+    for step in range(by_step.size if plain else 0):
+        out[0, 0, cell_of[step]] += by_step[step]
     return True

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from dquant.kernels.jit import RejectedValues, flat, kernel, per_column, summing_kernel
 
+_LANES = 256
+
 
 def divide_posteriors(
     posteriors: NDArray[Any], priors: NDArray[Any], tolerance: float, out: NDArray[Any]
@@ -31,7 +33,8 @@ def mixture_scores(
 def closure_sums(ratios: NDArray[Any], weights: NDArray[Any], signed: bool) -> NDArray[np.float64]:
     """Rows of sums of w, w^2, w d, w^2 d and w^2 d^2 for each column, with d = ratio - 1."""
     out = np.zeros((5, ratios.shape[1]))
-    if not _closure(flat(ratios), per_column(out[0]), flat(weights), signed, out):
+    fine = _closure(flat(ratios), per_column(out[0]), flat(weights), signed, out)
+    if not fine or not np.isfinite(out).all():
         raise RejectedValues
     return out
 
@@ -80,20 +83,28 @@ def _scores(ratios: Any, coefficients: Any, reference: Any, out: Any) -> bool:
 @summing_kernel
 def _closure(ratios: Any, columns: Any, weights: Any, signed: bool, out: Any) -> bool:
     width = len(columns)
+    total = squares = 0.0
     fine = True
-    for first in range(0, weights.size, 512):  # A tile stays in cache for all of its columns.
-        for k in range(width):
-            total = squares = first_moment = cross = second_moment = 0.0
-            for i in range(first, min(first + 512, weights.size)):
-                ratio, weight = ratios[uint64(i * width + k)], np.float64(weights[uint64(i)])
-                fine &= (ratio >= 0) & (ratio < np.inf)
-                fine &= (abs(weight) < np.inf) & (signed | (weight >= 0))
-                excess = weight * (ratio - 1.0)
-                total += weight
-                squares += weight * weight
-                first_moment += excess
-                cross += weight * excess
-                second_moment += excess * excess
-            for row, value in enumerate((total, squares, first_moment, cross, second_moment)):
-                out[row, k] += value
+    for i in range(weights.size):
+        total += weights[i]
+        squares += np.float64(weights[i]) ** 2
+        fine &= signed | (weights[i] >= 0)
+    out[0], out[1] = total, squares
+    # Several rows side by side fill the vector registers, however short a row is.
+    n_rows = max(_LANES // width, 1)
+    spread, sums = np.empty(n_rows * width), np.zeros((3, n_rows * width))
+    for first in range(0, weights.size, n_rows):
+        tile = ratios[first * width : (first + n_rows) * width]
+        for i in range(tile.size // width):
+            for k in range(width):
+                spread[uint64(i * width + k)] = weights[uint64(first + i)]
+        for j in range(tile.size):
+            fine &= tile[j] >= 0
+            excess = spread[j] * (tile[j] - 1.0)
+            sums[0, j] += excess
+            sums[1, j] += excess * spread[j]
+            sums[2, j] += excess * excess
+    for row in range(3):
+        for j in range(spread.size):
+            out[2 + row, j % width] += sums[row, j]
     return fine

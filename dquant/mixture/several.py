@@ -16,7 +16,7 @@ def estimate(
     """Each fitted quantifier's `estimate`, along a `method` dimension.
 
     The events are read once, and quantifiers with equal classifiers share their scores. Select a
-    method with `result.sel({"method": name})`: as a keyword, `method` means something else to xarray.
+    method with `result.sel({"method": name})`, since xarray reserves that keyword.
     """
     if not isinstance(quantifiers, Mapping) or not quantifiers:
         raise TypeError('Pass fitted quantifiers by name, as in {"HDx": HDx().fit(reference)}.')

@@ -97,5 +97,5 @@ def _block_sums(signed: bool, block: Block) -> NDArray[np.float64]:
     reject_bad_ratios(ratios, block.start, RATIOS, signed=False)
     reject_bad_ratios(weights[:, None], block.start, "weights", signed=True)
     advice = "For a signed measure, pass allow_negative_weights=True."
-    reject(weights < 0, block.start, "weights", "must be nonnegative, but is negative", advice)
-    raise AssertionError("The kernel rejected values that pass every check.")
+    reject((weights < 0) & (not signed), block.start, "weights", "must be nonnegative", advice)
+    raise ValueError("The squares of the weighted ratios overflow. Scale the weights down.")
