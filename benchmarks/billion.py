@@ -4,22 +4,17 @@ Needs 8 GB of free disk in the temporary folder, which it gives back. Linux only
 """
 
 import os
-import re
 import shutil
 import tempfile
 from operator import add
 from pathlib import Path
 
 import xarray as xr
-from common import seconds
+from common import peak_megabytes, seconds
 from distributed import Client
 
 import dquant as dq
 from dquant.engine import reduce_blocks
-
-
-def peak_megabytes():
-    return int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
 
 
 def evict(store):

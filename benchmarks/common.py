@@ -1,5 +1,6 @@
 """Timing and reporting, shared by the benchmarks."""
 
+import re
 import time
 import warnings
 from pathlib import Path
@@ -30,6 +31,12 @@ def compare(work, n_events, ours, peers, target, repeats=5):
     others = ", ".join(f"{name} {value:.3g}" for name, value in rates.items())
     ratio = rate / max(rates.values())
     print(f"{work}: {rate:.3g} events/s; {others}; {ratio:.1f}x (target {target})", flush=True)
+    return list(rates.values())
+
+
+def peak_megabytes():
+    """The most memory that this process has held. Linux only."""
+    return int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
 
 
 def load(folder, name, min_rows=0):

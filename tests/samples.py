@@ -7,10 +7,14 @@ from hypothesis import strategies as st
 
 import dquant as dq
 
-ON_FEATURES = [dq.HDx, dq.GHDx]
-ON_POSTERIORS = [dq.HDy, dq.DyS, dq.GHDy]
+ON_FEATURES = [dq.HDx, dq.GHDx, dq.EDx, dq.MMD_RKHS]
+ON_POSTERIORS = [
+    *(dq.HDy, dq.DyS, dq.GHDy, dq.KDEyML, dq.KDEyHD, dq.KDEyCS, dq.EDy),
+    *(dq.GACC, dq.GPACC, dq.FM, dq.EMQ, dq.CC, dq.PCC),
+]
 METHODS = ON_FEATURES + ON_POSTERIORS
-MATCHING = METHODS
+ADJUSTING = [method for method in METHODS if method not in (dq.CC, dq.PCC)]
+MATCHING = [method for method in ADJUSTING if method not in (dq.KDEyML, dq.EMQ)]
 
 
 def make(method, **options):

@@ -46,7 +46,7 @@ def test_training_is_bounded_and_stratified_but_templates_use_everything():
     known = dq.simulate(60_000, [0.999, 0.001], n_features=3)
     fitted = dq.HDy(GaussianNB(), max_train=1000).fit(known)
     sizes = np.bincount(known.label)
-    seen = sum(model.class_count_ for model in fitted.scorer_.models) / 4
+    seen = sum(model.class_count_ for model in fitted._frontend.scorer.models) / 4
     assert 900 < seen[0] < 1100
     assert seen[1] == sizes[1]
     assert list(fitted.representation_.class_tally_["n_events"]) == list(sizes)

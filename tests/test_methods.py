@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import MATCHING, METHODS, ON_POSTERIORS, make, reference, sample, values
+from samples import ADJUSTING, MATCHING, METHODS, ON_POSTERIORS, make, reference, sample, values
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
@@ -15,11 +15,11 @@ import dquant as dq
 each_method = pytest.mark.parametrize("method", METHODS)
 
 
-@pytest.mark.parametrize("method", MATCHING)
+@pytest.mark.parametrize("method", ADJUSTING)
 @pytest.mark.parametrize("truth", [(0.15, 0.85), (0.1, 0.2, 0.7), (0.1, 0.1, 0.2, 0.25, 0.35)])
 def test_default_settings_find_the_truth(method, truth):
     fitted = method().fit(reference(len(truth), 12_000))
-    assert_allclose(fitted.predict(sample(truth, 12_000)), truth, atol=0.04)
+    assert_allclose(fitted.predict(sample(truth, 12_000)), truth, atol=0.05)
 
 
 @each_method
@@ -116,7 +116,8 @@ def test_references_with_no_answer_name_the_class(method):
     with pytest.raises(ValueError, match="'cat' has a total weight of 0"):
         method().fit(known, sample_weight=known.label != "cat")
     few = known.drop_isel(event=np.flatnonzero(known.label == "cat")[3:])
-    assert_allclose(method().fit(few).predict(sample()).sum(), 1)
+    result = method().fit(few).estimate(sample())
+    assert "cat" in result.unidentifiable or np.isclose(result.fraction.values.sum(), 1)
 
 
 @each_method

@@ -21,7 +21,7 @@ class Loss(ABC):
     `blocks` bounds the parts of the descriptor that are distributions of their own.
     """
 
-    needs_distributions = False
+    adjusts = True  # Whether it corrects for the overlap of the classes.
 
     @abstractmethod
     def minimise(self, templates: Floats, targets: Floats, blocks: NDArray[Any]) -> Solution:
@@ -35,17 +35,77 @@ class Divergence(Loss):
     term: int
     rooted: bool = False
 
-    @property
-    def needs_distributions(self) -> bool:  # type: ignore[override]
-        return self.term != simplex.SQUARED
-
     def minimise(self, templates: Floats, targets: Floats, blocks: NDArray[Any]) -> Solution:
         if self.term == simplex.SQUARED:  # The solver's tolerances suit entries of order one.
             centre = templates.mean(axis=0)
             scale = np.abs(templates - centre).max() or 1.0
             templates, targets = (templates - centre) / scale, (targets - centre) / scale
-        return simplex.minimise(
-            templates, targets, blocks, self.term, self.rooted, lift=self.needs_distributions
+        elif self.term == simplex.LIKELIHOOD and (templates >= 0).all():
+            used = np.flatnonzero(targets.any(axis=0))  # A grid is mostly empty.
+            templates, targets, blocks = (
+                templates[:, used],
+                targets[:, used],
+                np.array([0, len(used)]),
+            )
+            return simplex.minimise(templates, targets, blocks, self.term, False, lift=False)
+        lift = self.term != simplex.SQUARED
+        return simplex.minimise(templates, targets, blocks, self.term, self.rooted, lift)
+
+
+LEAST_SQUARES = Divergence(simplex.SQUARED)
+
+
+@dataclass(frozen=True)
+class Energy(Loss):
+    """The energy distance, for descriptors that are mean distances to each class.
+
+    It equals a squared residual in the metric that the distances between classes define. In that
+    form it stays unbiased when approximate distances make the templates asymmetric.
+    """
+
+    def minimise(self, templates: Floats, targets: Floats, blocks: NDArray[Any]) -> Solution:
+        root = self._root(templates)
+        return LEAST_SQUARES.minimise(templates @ root, targets @ root, blocks)
+
+    def _root(self, templates: Floats) -> Floats:
+        _require_one_entry_a_class("energy", templates)
+        centring = np.eye(len(templates)) - 1 / len(templates)
+        strengths, directions = np.linalg.eigh(centring @ (templates + templates.T) @ centring)
+        strengths = np.abs(strengths)
+        strengths[strengths <= 1e-13 * np.abs(templates).max()] = np.inf
+        return centring @ directions / np.sqrt(strengths)
+
+
+@dataclass(frozen=True)
+class CauchySchwarz(Loss):
+    """The angle between mixture and target: least squares with the total left free."""
+
+    def minimise(self, templates: Floats, targets: Floats, blocks: NDArray[Any]) -> Solution:
+        from scipy.optimize import nnls
+
+        basis, triangle = np.linalg.qr(templates.T)
+        amounts = np.array([nnls(triangle, target)[0] for target in targets @ basis])
+        totals = amounts.sum(axis=1, keepdims=True)
+        amounts[amounts < simplex.ZERO * totals] = 0
+        return amounts / np.where(totals > 0, totals, np.nan), totals[:, 0] > 0
+
+
+@dataclass(frozen=True)
+class Unadjusted(Loss):
+    """Takes the descriptor for the fractions. Only signed weights can move it off the simplex."""
+
+    adjusts = False
+
+    def minimise(self, templates: Floats, targets: Floats, blocks: NDArray[Any]) -> Solution:
+        _require_one_entry_a_class("unadjusted", templates)
+        return LEAST_SQUARES.minimise(np.eye(len(templates)), targets, blocks)
+
+
+def _require_one_entry_a_class(name: str, templates: Floats) -> None:
+    if templates.shape[0] != templates.shape[1]:
+        raise ValueError(
+            f"The {name} loss needs a descriptor with one entry for each class; this one has "
+            f'{templates.shape[1]}. Use "least_squares".'
         )
 
 
@@ -87,7 +147,10 @@ LOSSES: dict[str, Loss] = {
     "probsymm": Divergence(simplex.PROBSYMM),
     "likelihood": Divergence(simplex.LIKELIHOOD),
     "euclidean": Divergence(simplex.SQUARED, rooted=True),
-    "least_squares": Divergence(simplex.SQUARED),
+    "least_squares": LEAST_SQUARES,
+    "energy": Energy(),
+    "cauchy_schwarz": CauchySchwarz(),
+    "unadjusted": Unadjusted(),
 }
 _OTHER_NAMES = {"sqeuclidean": "least_squares", "ls": "least_squares"}
 

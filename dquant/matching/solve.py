@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,18 +43,3 @@ def median_of_views(fractions: Floats) -> Floats:
     # Views that share no class leave every median at zero.
     median = np.where(median.any(axis=-1, keepdims=True), median, fractions.mean(axis=0))
     return median / median.sum(axis=-1, keepdims=True)
-
-
-def confounded_classes(templates: Floats) -> NDArray[np.bool_]:
-    """Classes whose fraction can change with no change in the mixture's descriptor."""
-    size = np.abs(templates).max(axis=0)
-    scaled = templates / np.where(size > 0, size, 1)
-    contrasts = np.linalg.svd(np.ones((1, len(templates))))[2][1:]
-    return _involved(contrasts, contrasts @ scaled, 1e-11 * np.sqrt(templates.shape[1]))
-
-
-def _involved(contrasts: Floats, images: Floats, threshold: float) -> NDArray[Any]:
-    # QR first, so that a long descriptor never meets a full SVD.
-    directions, strengths, _ = np.linalg.svd(np.transpose(np.linalg.qr(images.T, mode="r")))
-    flat = directions[:, np.count_nonzero(strengths > threshold) :]
-    return np.linalg.norm(contrasts.T @ flat, axis=1) > 1e-6

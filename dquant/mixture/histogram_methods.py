@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from dquant.mixture.quantifier import ClassifierQuantifier, Quantifier
-from dquant.representations import BaseRepresentation, HistogramRepresentation
-
-Recipe = tuple[BaseRepresentation, Any]
+from dquant.mixture.quantifier import ClassifierQuantifier, Quantifier, Recipe
+from dquant.representations import HistogramRepresentation
+from dquant.representations.histogram import PosteriorHistogram
 
 HELLINGER_BINS = tuple(range(10, 111, 10))
 DYS_BINS = tuple(range(2, 21, 2))
@@ -25,7 +24,7 @@ class HDx(Quantifier):
         self.bin_edges = bin_edges
         self.nan_policy = nan_policy
 
-    def _recipe(self, n_classes: int) -> Recipe:
+    def _recipe(self) -> Recipe:
         bins = HELLINGER_BINS if self.bins_size is None else self.bins_size
         return HistogramRepresentation(bins, bin_edges=self.bin_edges), "hellinger"
 
@@ -40,7 +39,7 @@ class GHDx(Quantifier):
         self.bin_edges = bin_edges
         self.nan_policy = nan_policy
 
-    def _recipe(self, n_classes: int) -> Recipe:
+    def _recipe(self) -> Recipe:
         return HistogramRepresentation(self.bins, bin_edges=self.bin_edges), "squared_hellinger"
 
 
@@ -60,9 +59,9 @@ class HDy(ClassifierQuantifier):
         self.bins_size = bins_size
         self._store(estimator, cv, max_train, random_state, nan_policy)
 
-    def _recipe(self, n_classes: int) -> Recipe:
+    def _recipe(self) -> Recipe:
         bins = HELLINGER_BINS if self.bins_size is None else self.bins_size
-        return _posterior_histograms(bins, n_classes), "hellinger"
+        return PosteriorHistogram(bins), "hellinger"
 
 
 class DyS(ClassifierQuantifier):
@@ -86,9 +85,9 @@ class DyS(ClassifierQuantifier):
         self.distance = distance
         self._store(estimator, cv, max_train, random_state, nan_policy)
 
-    def _recipe(self, n_classes: int) -> Recipe:
+    def _recipe(self) -> Recipe:
         bins = DYS_BINS if self.bins_size is None else self.bins_size
-        return _posterior_histograms(bins, n_classes), self.distance
+        return PosteriorHistogram(bins), self.distance
 
 
 class GHDy(ClassifierQuantifier):
@@ -107,10 +106,5 @@ class GHDy(ClassifierQuantifier):
         self.bins = bins
         self._store(estimator, cv, max_train, random_state, nan_policy)
 
-    def _recipe(self, n_classes: int) -> Recipe:
+    def _recipe(self) -> Recipe:
         return HistogramRepresentation(self.bins, bin_edges="auto"), "squared_hellinger"
-
-
-def _posterior_histograms(bins: Any, n_classes: int) -> HistogramRepresentation:
-    """Of two posteriors, the first only mirrors the second."""
-    return HistogramRepresentation(bins, features=1 if n_classes == 2 else None)

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dquant.ratios.calibration import softmax_columns
+
 
 @dataclass(frozen=True)
 class Network:
@@ -23,10 +25,7 @@ class Network:
         for depth, (weights, bias) in enumerate(self.layers):
             signal = weights @ (np.maximum(signal, 0, out=signal) if depth else signal)
             signal += bias[:, None]
-        signal -= signal.max(axis=0)
-        np.exp(signal, out=signal)
-        signal /= signal.sum(axis=0)
-        return signal.T
+        return softmax_columns(signal).T
 
 
 def as_network(model: Any) -> Network | None:

@@ -1,33 +1,32 @@
 """The one quantifier, of which every named method is a preset."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import joblib
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils.metaestimators import available_if
 
-from dquant.checks import check_integer, label_order, listing
-from dquant.events.batch import Intake, with_complement
-from dquant.events.inputs import Events, as_events, as_reference, is_plain
+from dquant.checks import check_integer, listing
+from dquant.events.inputs import Events, as_reference, is_plain
 from dquant.events.schema import FEATURES, POSTERIORS
 from dquant.events.tally import Tally
-from dquant.matching.losses import as_loss
-from dquant.matching.solve import confounded_classes
+from dquant.matching.losses import Solution, as_loss
+from dquant.mixture.frontend import Frontend
+from dquant.mixture.passes import maximise_likelihood
 from dquant.mixture.result import labelled
-from dquant.mixture.scoring import Classifiers, Precomputed
 from dquant.mixture.solution import Matcher
-from dquant.mixture.training import cross_fit, linear_classifier
+from dquant.mixture.training import linear_classifier
 from dquant.representations.base import BaseRepresentation, require_dense
 from dquant.representations.summation import Summation, tally_events
 from dquant.representations.survey import Survey, survey_reference
 
 PRECOMPUTED, DEFAULT = "precomputed", "default"
+
+Recipe = tuple[BaseRepresentation, Any]
+Job = tuple[Summation, Events]
 
 
 class Quantifier(BaseEstimator):
@@ -93,46 +92,36 @@ class Quantifier(BaseEstimator):
         self.random_state = random_state
         self.nan_policy = nan_policy
 
-    def _recipe(self, n_classes: int) -> tuple[BaseRepresentation, Any]:
+    def _recipe(self) -> Recipe:
         """A new representation and the loss. This is all that a preset defines."""
         if not isinstance(self.representation, BaseRepresentation):
             raise TypeError(f"Expected a BaseRepresentation; received {self.representation!r}.")
         return clone(self.representation), self.loss
 
     def _uses_posteriors(self) -> bool:
-        return self.estimator is not None
+        needed = getattr(getattr(self, "representation", None), "_takes_posteriors", False)
+        return self.estimator is not None or needed
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the classes from a labelled reference; `y` defaults to a Dataset's `label`."""
         self.__dict__.pop("fingerprint_", None)  # A failed fit must not leave half of an old one.
-        seed = check_integer(
-            "random_state", 0 if self.random_state is None else self.random_state, 0
-        )
-        size = None if self.max_train is None else check_integer("max_train", self.max_train, 2)
-        self.variable_ = POSTERIORS if _is(self.estimator, PRECOMPUTED) else FEATURES
-        events = as_reference(X, self.variable_, y, sample_weight)
-        if self.variable_ == POSTERIORS or not self._uses_posteriors():
-            require_dense(events)
-        survey = survey_reference(
-            events,
-            self.nan_policy,
-            seed=seed,
-            sample_events=size,
-            posteriors=self.variable_ == POSTERIORS,
-        )
-        if len(survey.classes) < 2:
-            raise ValueError(
-                f"The reference holds only the class {listing(survey.classes)}. "
-                "Add events of at least one other class."
-            )
-        self.classes_, self.columns_ = survey.classes, events.columns
-        self.n_features_in_ = events.values.shape[1]
-        representation, loss = self._recipe(len(self.classes_))
+        representation, loss = self._recipe()
         loss = as_loss(loss)
-        survey = self._fit_scorer(events, survey, seed)
-        representation._fit(events, survey, self.scorer_, self.nan_policy, self.columns_)
+        representation = representation._for_loss(loss)
+        given = _is(self.estimator, PRECOMPUTED)
+        events = as_reference(X, POSTERIORS if given else FEATURES, y, sample_weight)
+        if given or not self._uses_posteriors():
+            require_dense(events)
+        survey = self._survey(events)
+        self.classes_, self._frontend = survey.classes, self._fit_frontend(survey)
+        self.n_features_in_ = self._frontend.width
+        if representation._needs_all_events and not survey.complete:
+            survey = self._survey(events, keep_all=True)
+        intake = self._frontend.intake(events, self.nan_policy)
+        survey = self._frontend.apply(survey, intake)
+        representation._fit(events, intake, self._frontend.scorer, survey)
         self.representation_ = representation
-        self._matcher = Matcher(representation, loss, confounded_classes(representation.templates_))
+        self._matcher = Matcher.of(representation, loss, survey)
         self.fingerprint_ = self._fingerprint(survey)
         return self
 
@@ -153,12 +142,18 @@ class Quantifier(BaseEstimator):
 
     def estimate(self, X: Any, sample_weight: Any = None, *, by: Any = None) -> xr.Dataset:
         """Fractions with their yields, counts and status, for the sample or for each group."""
-        return self.solve(self.tally(X, sample_weight, by=by))
+        return self._result(*self._fit_sample(self._job(X, sample_weight, by, squares=True)))
 
     def tally(self, X: Any, sample_weight: Any = None, *, by: Any = None) -> Tally:
         """The raw sums of one pass. Tallies merge with `+`, and `solve` turns one into a result."""
-        [tally] = tally_events([self._job(X, sample_weight, by, squares=True)], type(self).__name__)
-        return tally
+        job = self._job(X, sample_weight, by, squares=True)
+        if not self.representation_._mergeable:
+            raise ValueError(
+                f"This {type(self).__name__} has no tally: it takes a few passes over the events. "
+                "A likelihood is a tally only with two or three classes, a Gaussian kernel and "
+                "exact=False. Call estimate, or use a method such as KDEyCS or GPACC."
+            )
+        return tally_events([job], type(self).__name__)[0]
 
     def solve(self, tally: Tally) -> xr.Dataset:
         """The result of `estimate`, from a tally and without reading events."""
@@ -170,7 +165,67 @@ class Quantifier(BaseEstimator):
                 "This tally comes from a differently fitted quantifier. Solve it with the one "
                 "that made it, or tally the events again."
             )
-        solved: dict[str, Any] = self._matcher.solve(tally)
+        return self._result(tally, self._matcher.match(tally))
+
+    def _survey(self, events: Events, *, keep_all: bool = False) -> Survey:
+        size = None if self.max_train is None else check_integer("max_train", self.max_train, 2)
+        survey = survey_reference(
+            events,
+            self.nan_policy,
+            seed=check_integer("random_state", self.random_state or 0, 0),
+            sample_events=size,
+            posteriors=_is(self.estimator, PRECOMPUTED),
+            keep_all=keep_all,
+        )
+        if len(survey.classes) < 2:
+            raise ValueError(
+                f"The reference holds only the class {listing(survey.classes)}. "
+                "Add events of at least one other class."
+            )
+        return survey
+
+    def _fit_frontend(self, survey: Survey) -> Frontend:
+        if not self._uses_posteriors():
+            return Frontend.for_features(survey)
+        if _is(self.estimator, PRECOMPUTED):
+            return Frontend.for_posteriors(survey.classes)
+        default = self.estimator is None or _is(self.estimator, DEFAULT)
+        estimator = linear_classifier(survey) if default else self.estimator
+        return Frontend.for_classifier(estimator, survey, self.cv, self.random_state or 0)
+
+    def _fingerprint(self, survey: Survey) -> str:
+        """Whatever is frozen follows from these. Rounding lets a refit in other chunks agree."""
+        fitted, frontend = self.representation_, self._frontend
+        sums = fitted.class_tally_["total"] if fitted._mergeable else np.zeros(0)
+        return joblib.hash(
+            (
+                type(fitted).__qualname__,
+                repr(fitted.get_params()),
+                [None if a is None else a.tolist() for a in (frontend.classes, frontend.columns)],
+                survey.hashes[:1000].tobytes(),
+                getattr(frontend.scorer, "fingerprint", None),
+                [a.astype(np.float32).tobytes() for a in (survey.low, survey.high, sums)],
+            )
+        )
+
+    def _job(
+        self, X: Any, sample_weight: Any, by: Any, *, scored: bool = False, squares: bool = False
+    ) -> Job:
+        self._check_fitted()
+        frontend = Frontend.for_posteriors(self.classes_) if scored else self._frontend
+        events = frontend.events(X, sample_weight, by)
+        intake = frontend.intake(events, self.nan_policy)
+        fitted = self.representation_
+        return Summation(intake, frontend.scorer, fitted, self.fingerprint_, squares), events
+
+    def _fit_sample(self, job: Job) -> tuple[Tally, Solution]:
+        if not self.representation_._mergeable:
+            return maximise_likelihood(*job, type(self).__name__)
+        [tally] = tally_events([job], type(self).__name__)
+        return tally, self._matcher.match(tally)
+
+    def _result(self, tally: Tally, solution: Solution) -> xr.Dataset:
+        solved = self._matcher.report(tally, *solution)
         solved["yield"] = solved["fraction"] * tally["weight"][:, None]
         solved.update(n_events=tally["n_events"], n_omitted=tally["n_omitted"])
         result = labelled(solved, tally.groups, self.classes_)
@@ -178,75 +233,9 @@ class Quantifier(BaseEstimator):
         result.attrs["unidentifiable"] = self.classes_[self._matcher.confounded].tolist()
         return result
 
-    def _fit_scorer(self, events: Events, survey: Survey, seed: int) -> Survey:
-        """Set `scorer_` and `priors_`, and return the survey as the representation will see it."""
-        self.scorer_: Any = None
-        self.priors_ = survey.shares
-        if not self._uses_posteriors():
-            return survey
-        if self.variable_ == POSTERIORS:
-            self.scorer_, self.n_features_in_ = Precomputed(), len(self.classes_)
-            self.columns_ = _class_columns(events, self.classes_)
-            order = self._intake(events, scored=True).order
-            values = with_complement(survey.values if order is None else survey.values[:, order])
-            if events.values.shape[1] == 1 or order is not None:
-                ends = np.array([survey.low, survey.high])
-                low, high = np.sort(with_complement(ends) if order is None else ends[:, order], 0)
-                survey = replace(survey, values=values, low=low, high=high)
-            return replace(survey, columns=self.classes_, posteriors=True)
-        estimator = self.estimator
-        if estimator is None or _is(estimator, DEFAULT):
-            estimator = linear_classifier(survey)
-        if not hasattr(estimator, "predict_proba"):
-            raise ValueError(
-                'estimator must be a classifier with predict_proba, "precomputed" or None; '
-                f"received {estimator!r}. CalibratedClassifierCV gives any classifier that method."
-            )
-        values = survey.values
-        if isinstance(estimator, FrozenEstimator):
-            self.scorer_ = Classifiers([estimator.estimator], self.classes_, seed)
-            self.columns_ = getattr(estimator, "feature_names_in_", self.columns_)
-            order = self._intake(events, scored=False).order
-            values = values if order is None else values[:, order]
-        else:
-            self.scorer_, self.priors_ = cross_fit(estimator, survey, self.cv, seed)
-        return survey.scored(self.scorer_.freeze(values))
-
-    def _fingerprint(self, survey: Survey) -> str:
-        """Whatever is frozen follows from these. Rounding lets a refit in other chunks agree."""
-        fitted = self.representation_
-        return joblib.hash(
-            (
-                type(fitted).__qualname__,
-                repr(fitted.get_params()),
-                [None if a is None else a.tolist() for a in (self.classes_, self.columns_)],
-                survey.hashes[:1000].tobytes(),
-                survey.low.tolist() + survey.high.tolist(),
-                getattr(self.scorer_, "fingerprint", None),
-                fitted.templates_.astype(np.float32).tobytes(),
-            )
-        )
-
-    def _intake(self, events: Events, *, scored: bool) -> Intake:
-        columns = _class_columns(events, self.classes_) if scored else self.columns_
-        width = len(self.classes_) if scored else self.n_features_in_
-        return Intake.of(events, self.nan_policy, columns=columns, width=width, posteriors=scored)
-
-    def _job(
-        self, X: Any, sample_weight: Any, by: Any, *, scored: bool = False, squares: bool = False
-    ) -> tuple[Summation, Events]:
-        self._check_fitted()
-        scored = scored or self.variable_ == POSTERIORS
-        events = as_events(X, POSTERIORS if scored else FEATURES, sample_weight, by, self.columns_)
-        scorer = Precomputed() if scored else self.scorer_
-        if not isinstance(scorer, Classifiers):
-            require_dense(events)
-        intake = self._intake(events, scored=scored)
-        return Summation(intake, scorer, self.representation_, self.fingerprint_, squares), events
-
-    def _predict(self, job: tuple[Summation, Events], plain: bool) -> Any:
-        [tally] = tally_events([job], type(self).__name__)
-        solved = self._matcher.solve(tally)
+    def _predict(self, job: Job, plain: bool) -> Any:
+        tally, solution = self._fit_sample(job)
+        solved = self._matcher.report(tally, *solution)
         if tally.groups is None:
             self._require_answer(str(solved["status"][0]))
             if plain:
@@ -282,14 +271,3 @@ class ClassifierQuantifier(Quantifier):
 
 def _is(estimator: Any, name: str) -> bool:
     return isinstance(estimator, str) and estimator == name
-
-
-def _class_columns(events: Events, classes: NDArray[Any]) -> NDArray[Any] | None:
-    """The classes as these posteriors label them: a table's header spells 0 as "0"."""
-    if events.columns is None:
-        return classes
-    spelled = classes.astype(str) if isinstance(events.columns[0], str) else classes
-    if len(events.columns) == 1 and len(classes) == 2:
-        label_order(events.columns, spelled[1:], "Posteriors of one column, the second class's,")
-        return None
-    return spelled

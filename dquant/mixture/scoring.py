@@ -89,9 +89,7 @@ class Classifiers:
         if fast and network is not None:
             return network(values).T[order].T
         values = model_input(values, getattr(model, "feature_names_in_", None))
-        if hasattr(model, "predict_proba"):
-            return np.asarray(model.predict_proba(values))[:, order]
-        return np.asarray(model.predict(values))[:, None] == self.classes
+        return np.asarray(model.predict_proba(values))[:, order]
 
 
 def model_input(values: Any, names: NDArray[Any] | None) -> Any:

@@ -15,17 +15,25 @@ def estimate(
 ) -> xr.Dataset:
     """Each fitted quantifier's `estimate`, along a `method` dimension.
 
-    The events are read once, and quantifiers with equal classifiers share their scores. Select a
+    The events are read once, and quantifiers with equal classifiers share their scores; only a
+    likelihood that has no tally takes passes of its own. Select a
     method with `result.sel({"method": name})`, since xarray reserves that keyword.
     """
     if not isinstance(quantifiers, Mapping) or not quantifiers:
         raise TypeError('Pass fitted quantifiers by name, as in {"HDx": HDx().fit(reference)}.')
-    jobs = [q._job(events, sample_weight, by, squares=True) for q in quantifiers.values()]
+    jobs = {
+        name: q._job(events, sample_weight, by, squares=True) for name, q in quantifiers.items()
+    }
     classes = {tuple(q.classes_.tolist()) for q in quantifiers.values()}
     if len(classes) > 1:
         raise ValueError(f"The quantifiers must share their classes; they have {listing(classes)}.")
-    tallies = tally_events(jobs, "estimate")
-    results = [q.solve(tally) for q, tally in zip(quantifiers.values(), tallies, strict=True)]
+    merging = [name for name, q in quantifiers.items() if q.representation_._mergeable]
+    tallies = tally_events([jobs[name] for name in merging], "estimate") if merging else []
+    tally_of = dict(zip(merging, tallies, strict=True))
+    results = [
+        q.solve(tally_of[name]) if name in tally_of else q._result(*q._fit_sample(jobs[name]))
+        for name, q in quantifiers.items()
+    ]
     return xr.concat(
         results, "method", data_vars="all", combine_attrs="drop_conflicts"
     ).assign_coords(method=list(quantifiers))

@@ -1,7 +1,8 @@
-"""From a tally to each group's fractions and status."""
+"""From sums over events to each group's fractions and status."""
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +10,12 @@ from numpy.typing import NDArray
 from dquant.engine import ExecutionConfig
 from dquant.engine.threads import map_in_threads
 from dquant.events.tally import Tally
-from dquant.matching.losses import Loss
+from dquant.matching.identifiability import ALIKE_EVENTS, alike_classes, dependent_classes
+from dquant.matching.losses import Loss, Solution
 from dquant.matching.solve import match, median_of_views
 from dquant.representations.base import BaseRepresentation
+from dquant.representations.likelihood import LikelihoodRepresentation
+from dquant.representations.survey import Survey
 
 BATCH_VALUES = 2**18  # Descriptor entries solved at a time.
 STATUS_DTYPE = "U14"
@@ -25,27 +29,46 @@ class Matcher:
     loss: Loss
     confounded: NDArray[np.bool_]
 
-    def solve(self, tally: Tally) -> dict[str, NDArray[np.generic]]:
-        """`fraction` and `status` for each group."""
-        n_groups = len(tally["n_events"])
-        fraction = np.full((n_groups, len(self.confounded)), np.nan)
-        status = np.full(n_groups, "empty", STATUS_DTYPE)
+    @classmethod
+    def of(cls, representation: BaseRepresentation, loss: Loss, reference: Survey) -> "Matcher":
+        if not loss.adjusts:
+            confounded = np.zeros(len(reference.classes), bool)
+        elif not isinstance(representation, LikelihoodRepresentation):
+            tally, templates = representation.class_tally_, representation.templates_
+            confounded = dependent_classes(templates)
+            sizes = tally["weight"] ** 2 / tally["weight_squared"]
+            if np.count_nonzero(sizes >= ALIKE_EVENTS) > 1:
+                variances = representation._entry_variances(reference)
+                confounded |= alike_classes(templates, variances, sizes)
+        else:
+            rows = reference.first_of_each(8)
+            confounded = dependent_classes(representation.densities(reference.values[rows]).T)
+        return cls(representation, loss, confounded)
+
+    def match(self, tally: Tally) -> Solution:
+        """Each group's fractions, NaN if it is empty, and whether the search converged."""
+        fractions = np.full((len(tally["n_events"]), len(self.confounded)), np.nan)
+        converged = np.zeros(len(fractions), bool)
         filled = np.flatnonzero(tally["weight"] > 0)
         step = max(BATCH_VALUES // self.representation.templates_.shape[1], 1)
         batches = [filled[first : first + step] for first in range(0, len(filled), step)]
-        solved = map_in_threads(partial(self._solve_batch, tally), batches, ExecutionConfig())
-        for rows, (found, converged) in zip(batches, solved, strict=True):
-            fraction[rows] = found
-            status[rows] = np.where((found == 0).any(axis=1), "boundary", "ok")
-            if self.confounded.any():
-                status[rows] = "unidentifiable"
-            fraction[rows[~converged]], status[rows[~converged]] = np.nan, "not_converged"
-        fraction[:, self.confounded] = np.nan
-        return {"fraction": fraction, "status": status}
+        solved = map_in_threads(partial(self._match_batch, tally), batches, ExecutionConfig())
+        for rows, solution in zip(batches, solved, strict=True):
+            fractions[rows], converged[rows] = solution
+        return fractions, converged
 
-    def _solve_batch(
-        self, tally: Tally, rows: NDArray[np.intp]
-    ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    def report(
+        self, tally: Tally, fractions: NDArray[np.float64], converged: NDArray[np.bool_]
+    ) -> dict[str, Any]:
+        """`status`, and `fraction` with NaN wherever there is no answer."""
+        status = np.where((fractions == 0).any(axis=1), "boundary", "ok").astype(STATUS_DTYPE)
+        status[np.full(len(status), self.confounded.any())] = "unidentifiable"
+        status[~converged] = "not_converged"
+        status[~(tally["weight"] > 0)] = "empty"
+        known = (converged & (tally["weight"] > 0))[:, None] & ~self.confounded
+        return {"fraction": np.where(known, fractions, np.nan), "status": status}
+
+    def _match_batch(self, tally: Tally, rows: NDArray[np.intp]) -> Solution:
         representation = self.representation
         targets = representation._describe(tally["total"][rows] / tally["weight"][rows, None])
         fractions, converged = match(

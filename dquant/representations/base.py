@@ -10,9 +10,10 @@ from sklearn.exceptions import NotFittedError
 from dquant.events.batch import Intake
 from dquant.events.groups import Groups
 from dquant.events.inputs import Events, as_events, as_reference
-from dquant.events.schema import LABEL
+from dquant.events.schema import FEATURES, LABEL, POSTERIORS
 from dquant.events.tally import Tally
 from dquant.kernels.rows import group_sums, require_finite
+from dquant.matching.losses import Loss
 from dquant.matching.solve import View
 from dquant.representations.summation import Scorer, Summation, tally_events
 from dquant.representations.survey import Survey, survey_reference
@@ -35,22 +36,29 @@ class BaseRepresentation(BaseEstimator):
 
     nan_policy = "raise"
     block_events_: int | None = None  # Slow representations ask for short blocks, to use all cores.
+    _linear: Any = None  # A matrix from mean sums to descriptor, if the two differ.
+    _takes_posteriors = False
+    _needs_all_events: Any = False
+    _mergeable: Any = True
 
     def embed(self, X: NDArray[np.float64]) -> NDArray[Any]:
         """Each event's contribution: (n, n_features) finite values in, (n, length) out.
 
         A row of the result must depend on that row of `X` alone.
         """
-        raise NotImplementedError(f"{type(self).__name__} must define embed(X).")
+        if type(self)._contributions is BaseRepresentation._contributions:
+            raise NotImplementedError(f"{type(self).__name__} must define embed(X).")
+        return self._describe(self._contributions(X).astype(np.float64))
 
     def prepare(self, reference: Survey) -> None:
         """Learn whatever `embed` needs. It is frozen from then on."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Describe each class of the reference; `y` defaults to a Dataset's `label`."""
-        events = as_reference(X, None, y, sample_weight)
+        events = as_reference(X, POSTERIORS if self._takes_posteriors else None, y, sample_weight)
         require_dense(events)
-        self._fit(events, survey_reference(events, self.nan_policy), None, self.nan_policy)
+        survey = survey_reference(events, self.nan_policy, keep_all=self._needs_all_events)
+        self._fit(events, Intake.of(events, self.nan_policy), None, survey)
         self.variable_ = events.name
         return self
 
@@ -68,29 +76,26 @@ class BaseRepresentation(BaseEstimator):
             raise ValueError("The sample is empty: it needs events of positive total weight.")
         return self._descriptors(tally)[0]
 
-    def _fit(
-        self,
-        events: Events,
-        survey: Survey,
-        scorer: Scorer | None,
-        nan_policy: str,
-        columns: NDArray[Any] | None = None,
-    ) -> None:
-        """`survey` holds what `scorer` makes of `events`, whose columns it wants as `columns`."""
+    def _fit(self, events: Events, intake: Intake, scorer: Scorer | None, survey: Survey) -> None:
+        """`survey` holds what `intake` and `scorer` make of `events`."""
         self.__dict__.pop("class_tally_", None)  # A failed fit must not leave half of an old one.
         self.classes_, self.columns_ = survey.classes, survey.columns
         self.n_features_in_ = survey.values.shape[1]
-        self.variable_ = "posteriors" if survey.posteriors else "features"
+        self.variable_ = POSTERIORS if survey.posteriors else FEATURES
+        self._linear, self._checked = None, survey.posteriors
         self.prepare(survey)
         self.n_sums_ = self._count_sums(survey)
+        if not self._mergeable:
+            return
         if survey.complete:  # No need to read or score the reference again.
             keys = {LABEL: survey.codes}
             events, scorer = Events(events.name, survey.values, None, survey.weight, keys), None
-        checked = survey.posteriors and events.name == "posteriors"
-        intake = Intake.of(events, nan_policy, columns=columns, posteriors=checked)
+            intake = Intake.of(events, "raise")
         summation = Summation(intake, scorer, self, squares=True)
         [tally] = tally_events([(summation, events)], f"fit-{type(self).__name__}")
-        self.templates_ = self._descriptors(tally)
+        class_means = tally["total"] / tally["weight"][:, None]
+        self._settle(class_means)
+        self.templates_ = self._templates(class_means)
         self.class_tally_ = tally
 
     @property
@@ -103,19 +108,23 @@ class BaseRepresentation(BaseEstimator):
     # Built-in representations replace the methods below with faster or more compact equals.
 
     def _count_sums(self, reference: Survey) -> int:
-        return self._checked_embedding(reference.values[:2], None).shape[1]
+        return self._contributions(reference.values[:2]).shape[1]
 
     def _sums(
         self, values: NDArray[Any], weights: NDArray[Any] | None, groups: Groups
     ) -> NDArray[Any]:
         """Sums as (weighting, group, entry). Raises `RejectedValues` unless `values` are finite."""
-        require_finite(values)
+        if not self._checked:
+            require_finite(values)
         sums = np.zeros((1 if weights is None else len(weights), len(groups), self.n_sums_))
         step = max(TILE_VALUES // max(self.n_sums_, values.shape[1]), 64)
         for first in range(0, len(values), step):
             rows = slice(first, first + step)
+            contributions = self._contributions(values[rows])
+            if contributions.shape[1] != self.n_sums_:
+                raise ValueError(f"{type(self).__name__}.embed must return rows of one length.")
             group_sums(
-                self._checked_embedding(values[rows], self.n_sums_),
+                contributions,
                 None if weights is None else weights[:, rows],
                 None if groups.codes is None else groups.codes[rows],
                 len(groups),
@@ -130,18 +139,37 @@ class BaseRepresentation(BaseEstimator):
 
     def _describe(self, means: NDArray[np.float64]) -> NDArray[np.float64]:
         """Descriptors from mean sums. The map is affine, so that it commutes with mixing."""
-        return means
+        return means if self._linear is None else (self._linear @ means.T).T
+
+    def _settle(self, class_means: NDArray[np.float64]) -> None:
+        """Fix `_linear`, where it depends on the whole reference."""
+
+    def _templates(self, class_means: NDArray[np.float64]) -> NDArray[np.float64]:
+        """What the loss mixes."""
+        return self._describe(class_means)
+
+    def _entry_variances(self, reference: Survey) -> NDArray[np.float64]:
+        """Roughly how much each entry of the descriptor varies among the events of each class."""
+        first = reference.first_of_each(200)
+        rows = (first[reference.codes[first] == k] for k in range(len(self.classes_)))
+        return np.array(
+            [self._describe(self._contributions(reference.values[r])).var(0) for r in rows]
+        )
+
+    def _for_loss(self, loss: Loss) -> "BaseRepresentation":
+        return self
 
     @property
     def _views(self) -> list[View]:
         return [View.whole(self.templates_.shape[1])]
 
-    def _checked_embedding(self, values: NDArray[Any], length: int | None) -> NDArray[np.float64]:
+    def _contributions(self, values: NDArray[Any]) -> NDArray[Any]:
+        """What each event adds to the sums."""
         # A copy, so that a subclass that works in place cannot change the user's events.
         result = np.asarray(self.embed(values.astype(np.float64)), np.float64)
-        if result.ndim != 2 or result.shape != (len(values), length or result.shape[1]):
+        if result.ndim != 2 or len(result) != len(values):
             raise ValueError(
-                f"{type(self).__name__}.embed must return one row of fixed length for each event; "
+                f"{type(self).__name__}.embed must return a row for each event; "
                 f"for {len(values)} events its shape was {result.shape}."
             )
         return result

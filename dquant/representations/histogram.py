@@ -81,7 +81,7 @@ class HistogramRepresentation(BaseRepresentation):
             for edges in self.edges_
         ]
         self._binners: dict[Any, Binner] = {}
-        self._coarsening = _coarsening(self._cell_edges, self.edges_)
+        self._linear = _coarsening(self._cell_edges, self.edges_)
         widths = np.tile(counts, len(self.selected_))
         self._floor = np.repeat(SMOOTHING / widths, widths) if self.laplace_smoothing else None
         starts = np.arange(len(self.selected_))[:, None] * sum(counts)
@@ -101,20 +101,24 @@ class HistogramRepresentation(BaseRepresentation):
         return self._smoothed(rows.astype(float))
 
     def _count_sums(self, reference: Survey) -> int:
-        return self._coarsening.shape[1]
+        return self._linear.shape[1]
 
     def _sums(
         self, values: NDArray[Any], weights: NDArray[Any] | None, groups: Groups
     ) -> NDArray[Any]:
-        if self.features is not None:
-            require_finite(values)
+        if not np.array_equal(self.selected_, np.arange(values.shape[1])):
+            if not self._checked:
+                require_finite(values)
             values = values.take(self.selected_, axis=1)
         if values.dtype not in self._binners:
             self._binners[values.dtype] = Binner(self._cell_edges, values.dtype)
         return self._binners[values.dtype].count(values, weights, groups.codes, len(groups))
 
     def _describe(self, means: NDArray[np.float64]) -> NDArray[np.float64]:
-        return self._smoothed((self._coarsening @ means.T).T)
+        return self._smoothed(super()._describe(means))
+
+    def _entry_variances(self, reference: Survey) -> NDArray[np.float64]:
+        return np.abs(self.templates_ * (1 - self.templates_))
 
     @property
     def _views(self) -> list[View]:
@@ -157,6 +161,14 @@ class HistogramRepresentation(BaseRepresentation):
         if float(high) - float(low) > float(np.finfo(dtype).max):
             return [2 * np.linspace(low / 2, high / 2, n + 1, dtype=dtype) for n in counts]
         return [np.linspace(low, high, n + 1, dtype=dtype) for n in counts]
+
+
+class PosteriorHistogram(HistogramRepresentation):
+    """Histograms of posteriors. Of two, the first only mirrors the second and is left out."""
+
+    def _select(self, reference: Survey) -> NDArray[np.intp]:
+        columns = super()._select(reference)
+        return columns[1:] if len(columns) == 2 else columns
 
 
 def _just_above(edge: Any) -> np.float64:

@@ -51,19 +51,24 @@ class Summation:
         if self.scorer is not None:
             key = self.scorer.fingerprint, batch.kept is None
             values = scored[key] = scored[key] if key in scored else self.scorer(batch)
-        sums: dict[str, Any] = {"n_events": groups.sizes(len(batch))}
-        sums["n_omitted"] = 0 * sums["n_events"] if batch.n_omitted is None else batch.n_omitted
-        weights = None
-        if batch.weight is not None:
-            weights = np.array([batch.weight, batch.weight**2] if self.squares else [batch.weight])
-            totals = [
-                group_sums(w[:, None], None, groups.codes, len(groups))[0, :, 0] for w in weights
-            ]
-            sums.update(zip(("weight", "weight_squared"), totals, strict=False))
+        sums, weights = count_events(batch, self.squares)
         check_tally_size(len(groups), self.representation.n_sums_)
         totals = list(self.representation._sums(values, weights, groups))
         sums.update(zip(("total", "total_squared"), totals, strict=False))
         return Tally(sums, groups.index, self.fingerprint, batch.n_ungrouped)
+
+
+def count_events(batch: Batch, squares: bool) -> tuple[dict[str, Any], NDArray[Any] | None]:
+    """The sums that every tally has, and the weightings to sum with: w, and perhaps its square."""
+    groups = batch.groups
+    sums: dict[str, Any] = {"n_events": groups.sizes(len(batch))}
+    sums["n_omitted"] = 0 * sums["n_events"] if batch.n_omitted is None else batch.n_omitted
+    if batch.weight is None:
+        return sums, None
+    weights = np.array([batch.weight, batch.weight**2] if squares else [batch.weight])
+    for name, weight in zip(("weight", "weight_squared"), weights, strict=False):
+        sums[name] = group_sums(weight[:, None], None, groups.codes, len(groups))[0, :, 0]
+    return sums, weights
 
 
 def tally_events(jobs: Sequence[tuple[Summation, Events]], label: str) -> list[Tally]:

@@ -18,6 +18,7 @@ from dquant.kernels.rows import extremes, hash_positions, hash_rows, require_fin
 MAX_CLASSES = 1000
 SAMPLE_EVENTS = 200_000
 SAMPLE_VALUES = 2**24  # Wide events get a shorter sample.
+MAX_EXACT_VALUES = 2**28
 CLASS_FLOOR = 2000  # Events that even a rare class keeps.
 
 
@@ -27,8 +28,8 @@ class Survey:
 
     `values` is a sample of the reference, stratified by class, and all of it if `complete`. Its
     rows are in the order of their `hashes`, so its first rows are as good as any. `codes` are
-    places in `classes`. `low` and `high` are each column's extremes, and `shares` each class's
-    part of the total weight, over the whole reference.
+    places in `classes`. `low` and `high` are each column's extremes, over the whole
+    reference. `priors` are the classes' shares of its weight, or of a classifier's training sample.
     """
 
     values: Any
@@ -36,19 +37,50 @@ class Survey:
     weight: NDArray[np.float64] | None
     hashes: NDArray[np.uint64]
     classes: NDArray[Any]
-    shares: NDArray[np.float64]
+    priors: NDArray[np.float64]
     columns: NDArray[Any] | None
     low: NDArray[Any]
     high: NDArray[Any]
     complete: bool
     posteriors: bool = False  # Whether every event, now and later, is checked to be a posterior.
 
-    def scored(self, posteriors: NDArray[Any]) -> "Survey":
+    def scored(self, posteriors: NDArray[Any], priors: NDArray[np.float64] | None) -> "Survey":
         """The same sample, as a classifier sees it."""
         low, high = extremes(posteriors)
+        priors = self.priors if priors is None else priors
         return replace(
-            self, values=posteriors, columns=self.classes, low=low, high=high, posteriors=True
+            self,
+            values=posteriors,
+            priors=priors,
+            columns=self.classes,
+            low=low,
+            high=high,
+            posteriors=True,
         )
+
+    def rehashed(self, seed: int = 0) -> "Survey":
+        """The sample in the order of the hashes of its present values."""
+        hashes = hash_rows(self.values, seed)
+        order = np.lexsort((self.codes, hashes))
+        weight = None if self.weight is None else self.weight[order]
+        return replace(
+            self,
+            values=self.values[order],
+            codes=self.codes[order],
+            weight=weight,
+            hashes=hashes[order],
+        )
+
+    def first_of_each(self, most: int) -> NDArray[np.intp]:
+        """Up to `most` rows of each class, class by class."""
+        order = np.argsort(self.codes, kind="stable")
+        starts = np.searchsorted(self.codes[order], self.codes[order])
+        return order[np.arange(len(order)) - starts < most]
+
+    @property
+    def n_distinct(self) -> int:
+        """Events in the sample, counting repeats once as weights would."""
+        return 1 + int(np.count_nonzero(np.diff(self.hashes)))
 
     @property
     def mass(self) -> NDArray[np.float64]:
@@ -63,10 +95,18 @@ def survey_reference(
     seed: int = 0,
     sample_events: int | None = None,
     posteriors: bool = False,
+    keep_all: bool = False,
 ) -> Survey:
     n_events, width = events.values.shape
     stored = events.values.nnz / max(n_events, 1) if hasattr(events.values, "nnz") else width
     size = sample_events or int(np.clip(SAMPLE_VALUES // max(stored, 1), 10_000, SAMPLE_EVENTS))
+    if keep_all:
+        size = max(n_events, 1)
+        if n_events * stored > MAX_EXACT_VALUES:
+            raise ValueError(
+                f"exact=True holds the reference in memory, up to {MAX_EXACT_VALUES:,} values; "
+                f"this one has {n_events * stored:,.0f}. Use the default, or a part of it."
+            )
     rule = _SampleRule(size, min(size / max(n_events, 1), 1.0), seed)
     found = reduce_blocks(
         partial(_survey_block, Intake.of(events, nan_policy, posteriors=posteriors), rule),
@@ -75,20 +115,18 @@ def survey_reference(
         label="survey",
     )
     classes = _checked_classes(found.tally)
-    hashes = hash_rows(found.values, seed)
-    order = np.lexsort((found.codes, hashes))
     return Survey(
-        values=found.values[order],
-        codes=found.codes[order],
-        weight=None if events.weight is None else found.weight[order],
-        hashes=hashes[order],
+        values=found.values,
+        codes=found.codes,
+        weight=None if events.weight is None else found.weight,
+        hashes=np.empty(0, np.uint64),
         classes=classes,
-        shares=found.tally["weight"] / found.tally["weight"].sum(),
+        priors=found.tally["weight"] / found.tally["weight"].sum(),
         columns=events.columns,
         low=found.extremes[0],
         high=found.extremes[1],
         complete=rule.rate == 1,
-    )
+    ).rehashed(seed)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,87 @@
+"""What stands between a user's events and a representation: column matching, then scoring."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.frozen import FrozenEstimator
+
+from dquant.checks import label_order
+from dquant.events.batch import Intake, with_complement
+from dquant.events.inputs import Events, as_events
+from dquant.events.schema import FEATURES, POSTERIORS
+from dquant.mixture.scoring import Classifiers, Precomputed
+from dquant.mixture.training import cross_fit
+from dquant.representations.base import require_dense
+from dquant.representations.survey import Survey
+
+
+@dataclass(frozen=True)
+class Frontend:
+    """`variable` is what events must bring. Without a scorer, features pass as they are."""
+
+    variable: str
+    classes: NDArray[Any]
+    columns: NDArray[Any] | None
+    width: int
+    scorer: Classifiers | Precomputed | None = None
+    priors: NDArray[np.float64] | None = None  # Those that the scorer was trained under.
+
+    @classmethod
+    def for_features(cls, reference: Survey) -> "Frontend":
+        return cls(FEATURES, reference.classes, reference.columns, reference.values.shape[1])
+
+    @classmethod
+    def for_posteriors(cls, classes: NDArray[Any]) -> "Frontend":
+        return cls(POSTERIORS, classes, classes, len(classes), Precomputed())
+
+    @classmethod
+    def for_classifier(cls, estimator: Any, reference: Survey, cv: int, seed: int) -> "Frontend":
+        if not hasattr(estimator, "predict_proba"):
+            raise ValueError(
+                'estimator must be a classifier with predict_proba, "precomputed" or None; '
+                f"received {estimator!r}. CalibratedClassifierCV gives any classifier that method."
+            )
+        plain = cls.for_features(reference)
+        if not isinstance(estimator, FrozenEstimator):
+            scorer, priors = cross_fit(estimator, reference, cv, seed)
+            return replace(plain, scorer=scorer, priors=priors)
+        return replace(
+            plain,
+            scorer=Classifiers([estimator.estimator], reference.classes, seed),
+            columns=getattr(estimator, "feature_names_in_", reference.columns),
+        )
+
+    def events(self, X: Any, sample_weight: Any, by: Any) -> Events:
+        return as_events(X, self.variable, sample_weight, by, self.columns)
+
+    def intake(self, events: Events, nan_policy: str) -> Intake:
+        if not isinstance(self.scorer, Classifiers):
+            require_dense(events)
+        scored = self.variable == POSTERIORS
+        columns = _class_columns(events, self.classes) if scored else self.columns
+        return Intake.of(events, nan_policy, columns=columns, width=self.width, posteriors=scored)
+
+    def apply(self, reference: Survey, intake: Intake) -> Survey:
+        """The survey as the representation will see it."""
+        if self.scorer is None:
+            return reference
+        order = slice(None) if intake.order is None else intake.order
+        if isinstance(self.scorer, Classifiers):
+            posteriors = self.scorer.freeze(reference.values[:, order])
+            return reference.scored(posteriors, self.priors)
+        low, high = np.sort(with_complement(np.array([reference.low, reference.high])[:, order]), 0)
+        scored = reference.scored(with_complement(reference.values[:, order]), None)
+        return replace(scored if intake.order is None else scored.rehashed(), low=low, high=high)
+
+
+def _class_columns(events: Events, classes: NDArray[Any]) -> NDArray[Any] | None:
+    """The classes as these posteriors label them: a table's header spells 0 as "0"."""
+    if events.columns is None:
+        return classes
+    spelled = classes.astype(str) if isinstance(events.columns[0], str) else classes
+    if len(events.columns) == 1 and len(classes) == 2:
+        label_order(events.columns, spelled[1:], "Posteriors of one column, the second class's,")
+        return None
+    return spelled

@@ -1,0 +1,109 @@
+"""Representations whose mixture is fitted by maximum likelihood over single events."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dquant.checks import check_choice
+from dquant.events.groups import Groups
+from dquant.kernels.grid import MAX_DIMENSIONS, Grid
+from dquant.ratios import ratios_from_posteriors
+from dquant.ratios.calibration import Calibration, fit_calibration, log_posteriors
+from dquant.representations.smooth import SmoothRepresentation
+from dquant.representations.survey import Survey
+
+LOG_RATIO_REACH = 24.0  # A posterior below exp(-24) of the largest counts as that much.
+LOG_RATIO_STEPS = (1536, 144)  # For one and two dimensions.
+
+
+class LikelihoodRepresentation(SmoothRepresentation):
+    """Gives each event's density under each class, up to a factor for each event.
+
+    On a grid, the descriptor is the weight of each node and the templates are the densities
+    there, so one pass suffices. Without one there is no descriptor: see `mixture.passes`.
+    """
+
+    def densities(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        raise NotImplementedError
+
+    def _node_densities(self, class_means: NDArray[np.float64]) -> NDArray[np.float64]:
+        """(class, node), given the reference classes' node weights."""
+        raise NotImplementedError
+
+    def _coordinates(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values
+
+    @property
+    def _mergeable(self) -> bool:
+        return self.grid_ is not None
+
+    def _count_sums(self, reference: Survey) -> int:
+        return self.grid_.size if self.grid_ else 0
+
+    def _sums(
+        self, values: NDArray[Any], weights: NDArray[Any] | None, groups: Groups
+    ) -> NDArray[Any]:
+        assert self.grid_ is not None
+        return self.grid_.spread(self._coordinates(values), weights, groups.codes, len(groups))
+
+    def _settle(self, class_means: NDArray[np.float64]) -> None:
+        """The descriptor is the node weights as they are."""
+
+    def _templates(self, class_means: NDArray[np.float64]) -> NDArray[np.float64]:
+        densities = self._node_densities(class_means)
+        largest = densities.max(axis=0)
+        return densities / np.where(largest > 0, largest, 1)
+
+
+class RatioLikelihood(LikelihoodRepresentation):
+    """Density ratios from posteriors and their priors, after an optional calibration."""
+
+    _takes_posteriors = True
+
+    def __init__(self, calibration: str | None = "bcts", exact: bool = False) -> None:
+        self.calibration = calibration
+        self.exact = exact
+
+    @property
+    def _needs_all_events(self) -> bool:
+        return False
+
+    def prepare(self, reference: Survey) -> None:
+        check_choice("calibration", self.calibration or None, ("bcts", True, None))
+        self.calibration_: Calibration | None = None
+        self.priors_ = reference.priors
+        if self.calibration:
+            self.calibration_ = fit_calibration(
+                reference.values, reference.codes, reference.weight, reference.n_distinct
+            )
+            self.priors_ = self.calibration_.priors
+        dimensions, grid = len(self.priors_) - 1, None
+        if dimensions <= MAX_DIMENSIONS and not self.exact:
+            steps = LOG_RATIO_STEPS[dimensions - 1]
+            grid = Grid(dimensions, -LOG_RATIO_REACH, LOG_RATIO_REACH, steps)
+        self._choose("exact", 8 * len(self.priors_), grid)
+
+    def densities(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        if self.calibration_ is None:
+            values = values / values.sum(axis=1, keepdims=True, dtype=np.float64)
+        else:
+            values = self.calibration_.apply(values)
+        return ratios_from_posteriors(values, self.priors_)
+
+    def _coordinates(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Logs of the posteriors over the last one, in which a rare class's tail is resolved."""
+        logs = (
+            log_posteriors(values)
+            if self.calibration_ is None
+            else self.calibration_.logits(values)
+        )
+        np.maximum(logs, logs.max(axis=0) - LOG_RATIO_REACH, out=logs)
+        return np.column_stack([row - logs[-1] for row in logs[:-1]])
+
+    def _node_densities(self, class_means: NDArray[np.float64]) -> NDArray[np.float64]:
+        from scipy.special import softmax
+
+        assert self.grid_ is not None
+        logs = np.column_stack([self.grid_.nodes(), np.zeros(self.grid_.size)])
+        return ratios_from_posteriors(softmax(logs, axis=1), self.priors_).T
