@@ -104,6 +104,7 @@ def error():
         )
 
 
+aggregative.EMQ.EM.__func__.__defaults__ = (1e-9,)  # By default it stops some 1e-3 short.
 for part in (agreement, error):
     if part.__name__ in sys.argv or len(sys.argv) == 2:
         part()

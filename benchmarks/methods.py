@@ -66,6 +66,11 @@ def measure(name, n_classes, n_events, target):
     ours, peers, title = getattr(dq, name)(), peers_of(name), f"{name}, {n_classes} classes"
     fit = seconds(partial(ours.fit, X, y), 3)
     fits = {label: seconds(partial(peer.fit, X, y), 2) for label, peer in peers.items()}
+    if name == "EMQ":  # Ours calibrates by default, which takes held-out posteriors.
+        calibrating = aggregative.EMQ(LogisticRegression(), val_split=5, calib="bcts")
+        print(
+            f"{title}, QuaPy's fit with calibration: {seconds(partial(calibrating.fit, X, y), 2):.3f} s"
+        )
     others = ", ".join(f"{label} {value:.3f} s" for label, value in fits.items())
     print(f"{title}, fit: {fit:.3f} s; {others}; {min(fits.values()) / fit:.1f}x (target 1x)")
     if name in ON_POSTERIORS:

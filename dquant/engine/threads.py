@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def map_in_threads(
-    function: Callable[[Any], T], items: Sequence[Any], execution: ExecutionConfig
+    function: Callable[[Any], T], items: Sequence[Any], execution: ExecutionConfig | None = None
 ) -> Iterator[T]:
     """Results in order, from as many threads as Dask's own scheduler would use."""
     if len(items) == 1:
@@ -23,7 +23,9 @@ def map_in_threads(
         return
     import dask.system
 
-    serial = (execution.scheduler or dask.config.get("scheduler", None)) in SERIAL_SCHEDULERS
+    serial = (
+        (execution and execution.scheduler) or dask.config.get("scheduler", None)
+    ) in SERIAL_SCHEDULERS
     threads = 1 if serial else dask.config.get("num_workers", None) or dask.system.CPU_COUNT
 
     def run(item: Any) -> T:

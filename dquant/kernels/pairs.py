@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numba import uint64
 from numpy.typing import NDArray
 
 from dquant.kernels.jit import flat, inline, summing_kernel
@@ -13,7 +14,8 @@ SQUARES, ABSOLUTES, PRODUCTS = range(3)
 # radius r = sqrt(scale s).
 PLAIN, ROOT, DECAY, RADIAL_DECAY, TOPHAT, PARABOLA, CONE, COSINE = range(8)
 
-_TILE = 256  # Centres at a time: their columns stay in the first-level cache for all events.
+_TILE = 256  # Centres at a time: their columns stay in cache for all events.
+_ROWS = 4  # Events at a time, so that each load of a centre serves several.
 
 
 def pair_values(
@@ -40,10 +42,10 @@ def pair_sums(
 
 
 def _operands(values: NDArray[Any], centres: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Zero columns, which add nothing, pad the width to a multiple of four."""
+    """Zeros, which add nothing, pad the width to a multiple of four and fill the last rows."""
     width = values.shape[1]
-    rows = np.zeros((len(values), -(-width // 4) * 4))
-    rows[:, :width] = values
+    rows = np.zeros((len(values) + _ROWS, -(-width // 4) * 4))
+    rows[: len(values), :width] = values
     columns = np.zeros((rows.shape[1], len(centres)))
     columns[:width] = centres.T
     return rows, columns
@@ -64,58 +66,74 @@ def _exp(x: float) -> float:
     return series * two_to_power if x > -700.0 else 0.0
 
 
+@inline
+def _four(measure: int, x: Any, c: Any) -> float:
+    """Four columns' part of a pair's sum."""
+    if measure == PRODUCTS:
+        return x[0] * c[0] + x[1] * c[1] + x[2] * c[2] + x[3] * c[3]
+    u, v, w, z = x[0] - c[0], x[1] - c[1], x[2] - c[2], x[3] - c[3]
+    return (
+        u * u + v * v + w * w + z * z if measure == SQUARES else abs(u) + abs(v) + abs(w) + abs(z)
+    )
+
+
 @summing_kernel
 def _pairs(
     rows: Any, columns: Any, measure: int, profile: int, scale: float, weights: Any, out: Any
 ) -> None:
     width, n_centres = columns.shape
-    tile, s = np.empty((width, _TILE)), np.empty(_TILE)
+    # One buffer, aligned to a cache line, and loops of fixed length, which need no remainder.
+    buffer = np.zeros((width + _ROWS) * _TILE + 8)
+    buffer = buffer[8 - np.int64(buffer.ctypes.data) // 8 % 8 :]
+    s, tile = buffer[: _ROWS * _TILE], buffer[_ROWS * _TILE :]
     for first in range(0, n_centres, _TILE):
         size = min(_TILE, n_centres - first)
         for f in range(width):
             for j in range(size):
-                tile[f, j] = columns[f, first + j]
-        tile_weights = weights[first : first + size]
-        for i in range(len(rows)):
-            for j in range(size):
+                tile[uint64(f * _TILE + j)] = columns[f, uint64(first + j)]
+        for i in range(0, len(out), _ROWS):
+            for j in range(_ROWS * _TILE):
                 s[j] = 0.0
-            for quad in range(width // 4):
-                f = np.uint64(4 * quad)
-                g, h, k = f + np.uint64(1), f + np.uint64(2), f + np.uint64(3)
-                a, b, c, d = rows[i, f], rows[i, g], rows[i, h], rows[i, k]
-                if measure == SQUARES:
-                    for j in range(size):
-                        u, v, w, z = a - tile[f, j], b - tile[g, j], c - tile[h, j], d - tile[k, j]
-                        s[j] += u * u + v * v + w * w + z * z
-                elif measure == ABSOLUTES:
-                    for j in range(size):
-                        u, v, w, z = a - tile[f, j], b - tile[g, j], c - tile[h, j], d - tile[k, j]
-                        s[j] += abs(u) + abs(v) + abs(w) + abs(z)
-                else:
-                    for j in range(size):
-                        s[j] += a * tile[f, j] + b * tile[g, j] + c * tile[h, j] + d * tile[k, j]
+            for f in range(0, width, 4):
+                a = rows[i, f], rows[i, f + 1], rows[i, f + 2], rows[i, f + 3]
+                b = rows[i + 1, f], rows[i + 1, f + 1], rows[i + 1, f + 2], rows[i + 1, f + 3]
+                c = rows[i + 2, f], rows[i + 2, f + 1], rows[i + 2, f + 2], rows[i + 2, f + 3]
+                d = rows[i + 3, f], rows[i + 3, f + 1], rows[i + 3, f + 2], rows[i + 3, f + 3]
+                for j in range(_TILE):
+                    at = uint64(f * _TILE + j)
+                    centre = (
+                        tile[at],
+                        tile[at + uint64(_TILE)],
+                        tile[at + uint64(2 * _TILE)],
+                        tile[at + uint64(3 * _TILE)],
+                    )
+                    s[j] += _four(measure, a, centre)
+                    s[j + _TILE] += _four(measure, b, centre)
+                    s[j + 2 * _TILE] += _four(measure, c, centre)
+                    s[j + 3 * _TILE] += _four(measure, d, centre)
             if profile == ROOT:
-                for j in range(size):
+                for j in range(_ROWS * _TILE):
                     s[j] = np.sqrt(s[j])
             elif profile == DECAY:
-                for j in range(size):
+                for j in range(_ROWS * _TILE):
                     s[j] = _exp(-scale * s[j])
             elif profile == RADIAL_DECAY:
-                for j in range(size):
+                for j in range(_ROWS * _TILE):
                     s[j] = _exp(-np.sqrt(scale * s[j]))
             elif profile == COSINE:
-                for j in range(size):
+                for j in range(_ROWS * _TILE):
                     s[j] = np.cos(np.pi / 2 * np.sqrt(scale * s[j])) if scale * s[j] < 1 else 0.0
             elif profile != PLAIN:
-                for j in range(size):
+                for j in range(_ROWS * _TILE):
                     r2 = scale * s[j]
                     fall = r2 if profile == PARABOLA else np.sqrt(r2) if profile == CONE else 0.0
                     s[j] = 1 - fall if r2 < 1 else 0.0
-            if weights.size:
-                total = 0.0
-                for j in range(size):
-                    total += s[j] * tile_weights[j]
-                out[i, 0] += total
-            else:
-                for j in range(size):
-                    out[i, np.uint64(first + j)] = s[j]
+            for row in range(min(_ROWS, len(out) - i)):
+                if weights.size:
+                    total = 0.0
+                    for j in range(size):
+                        total += s[uint64(row * _TILE + j)] * weights[uint64(first + j)]
+                    out[i + row, 0] += total
+                else:
+                    for j in range(size):
+                        out[uint64(i + row), uint64(first + j)] = s[uint64(row * _TILE + j)]

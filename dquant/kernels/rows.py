@@ -6,7 +6,15 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
-from dquant.kernels.jit import RejectedValues, flat, inline, kernel, per_column, summing_kernel
+from dquant.kernels.jit import (
+    UNROLLED_WIDTH,
+    RejectedValues,
+    flat,
+    inline,
+    kernel,
+    per_column,
+    summing_kernel,
+)
 
 
 def require_finite(values: Any) -> None:
@@ -16,6 +24,12 @@ def require_finite(values: Any) -> None:
 
 
 def require_posteriors(values: NDArray[Any], tolerance: float) -> None:
+    if values.shape[1] > UNROLLED_WIDTH and len(values):
+        # BLAS is faster on long rows. The margin is for its rounding; the kernel has the last word.
+        with np.errstate(invalid="ignore", over="ignore"):
+            totals = values @ np.ones(values.shape[1], values.dtype)
+        if values.min() >= 0 and np.abs(totals - 1).max() <= tolerance / 2:
+            return
     if not _all_posteriors(flat(values), per_column(np.ones(values.shape[1])), tolerance):
         raise RejectedValues
 
@@ -40,11 +54,18 @@ def group_sums(
         out = np.zeros((1 if weights is None else len(weights), n_groups, values.shape[1]))
     for index, sums in enumerate(out):
         weight = None if weights is None else flat(weights[index])
-        if codes is None and n_groups and values.shape[1] <= _LANES:
-            _column_sums(flat(values), per_column(np.ones(values.shape[1])), weight, sums[0])
+        if codes is None and weight is None:
+            _column_sums(flat(values), sums[0])
         else:
             _group_sums(flat(values), weight, None if codes is None else flat(codes), sums)
     return out
+
+
+def put_rows(out: NDArray[np.float64], rows: NDArray[np.intp], values: NDArray[Any]) -> None:
+    """`out[rows] = values`, which NumPy does slowly for short rows."""
+    if values.shape != (len(rows), out.shape[1]):
+        raise ValueError(f"Expected shape {len(rows), out.shape[1]}; received {values.shape}.")
+    _put_rows(out, rows, np.ascontiguousarray(values.T, np.float64))
 
 
 def hash_rows(values: Any, seed: int) -> NDArray[np.uint64]:
@@ -93,22 +114,24 @@ def _extremes(values: Any, low: Any, high: Any) -> None:
             high[j] = max(high[j], row[j])
 
 
-_LANES = 8
-_TILE = 512
+@kernel
+def _put_rows(out: Any, rows: Any, columns: Any) -> None:
+    for k in range(len(columns)):
+        for i in range(rows.size):
+            out[uint64(rows[i]), k] = columns[k, i]
 
 
 @summing_kernel
-def _column_sums(values: Any, columns: Any, weight: Any, out: Any) -> None:
-    """Short rows fill no vector register, so sum down each column of a cached tile instead."""
-    width = len(columns)
-    n = values.size // width
-    for first in range(0, n, _TILE):
-        for k in range(width):
-            total = 0.0
-            for i in range(first, min(first + _TILE, n)):
-                value = values[uint64(i * width + k)]
-                total += value if weight is None else value * weight[uint64(i)]
-            out[k] += total
+def _column_sums(values: Any, out: Any) -> None:
+    """Several rows side by side fill the vector registers, however short a row is."""
+    lanes = np.zeros(out.size * 8 * max(32 // out.size, 1) if out.size < 64 else out.size)
+    for first in range(0, values.size, lanes.size):
+        tile = values[first : first + lanes.size]
+        for j in range(tile.size):
+            lanes[j] += tile[j]
+    for first in range(0, lanes.size, out.size):
+        for j in range(out.size):
+            out[j] += lanes[first + j]
 
 
 @summing_kernel

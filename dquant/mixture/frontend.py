@@ -37,7 +37,9 @@ class Frontend:
         return cls(POSTERIORS, classes, classes, len(classes), Precomputed())
 
     @classmethod
-    def for_classifier(cls, estimator: Any, reference: Survey, cv: int, seed: int) -> "Frontend":
+    def for_classifier(
+        cls, estimator: Any, reference: Survey, cv: int, seed: int, parallel: bool
+    ) -> "Frontend":
         if not hasattr(estimator, "predict_proba"):
             raise ValueError(
                 'estimator must be a classifier with predict_proba, "precomputed" or None; '
@@ -45,7 +47,7 @@ class Frontend:
             )
         plain = cls.for_features(reference)
         if not isinstance(estimator, FrozenEstimator):
-            scorer, priors = cross_fit(estimator, reference, cv, seed)
+            scorer, priors = cross_fit(estimator, reference, cv, seed, parallel=parallel)
             return replace(plain, scorer=scorer, priors=priors)
         return replace(
             plain,

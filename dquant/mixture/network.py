@@ -17,19 +17,23 @@ from dquant.ratios.calibration import softmax_columns
 class Network:
     """Affine layers with ReLU between them and a softmax at the end."""
 
-    centre: NDArray[np.float64]
     layers: list[tuple[NDArray[np.float64], NDArray[np.float64]]]
 
     def __call__(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        signal = (values - self.centre).T  # Events along rows, so that each step is one long loop.
+        signal = values.astype(
+            np.float64, copy=False
+        ).T  # Events along rows, so that each step is one long loop.
         for depth, (weights, bias) in enumerate(self.layers):
             signal = weights @ (np.maximum(signal, 0, out=signal) if depth else signal)
             signal += bias[:, None]
         return softmax_columns(signal).T
 
 
-def as_network(model: Any) -> Network | None:
-    """The network equal to a fitted logistic regression or ReLU perceptron, scaled or not."""
+def as_network(model: Any, order: Any = slice(None)) -> Network | None:
+    """The network equal to a fitted logistic regression or ReLU perceptron, scaled or not.
+
+    `order` rearranges the classes.
+    """
     from sklearn.linear_model import LogisticRegression
     from sklearn.neural_network import MLPClassifier
     from sklearn.pipeline import Pipeline
@@ -55,8 +59,8 @@ def as_network(model: Any) -> Network | None:
     if len(layers[-1][1]) == 1:  # A binary model gives the log-odds of the second class.
         weights, bias = layers[-1]
         layers[-1] = np.vstack([0 * weights, weights]), np.append(0.0, bias)
-    centre = np.zeros(layers[0][0].shape[1])
+    layers[-1] = layers[-1][0][order], layers[-1][1][order]
     if scaler is not None:
-        centre = scaler.mean_ if scaler.with_mean else centre
-        layers[0] = layers[0][0] / (scaler.scale_ if scaler.with_std else 1), layers[0][1]
-    return Network(centre, [(np.array(w, float, order="C"), np.array(b, float)) for w, b in layers])
+        weights = layers[0][0] / (scaler.scale_ if scaler.with_std else 1)
+        layers[0] = weights, layers[0][1] - (weights @ scaler.mean_ if scaler.with_mean else 0)
+    return Network([(np.array(w, float, order="C"), np.array(b, float)) for w, b in layers])

@@ -191,7 +191,7 @@ class Quantifier(BaseEstimator):
             return Frontend.for_posteriors(survey.classes)
         default = self.estimator is None or _is(self.estimator, DEFAULT)
         estimator = linear_classifier(survey) if default else self.estimator
-        return Frontend.for_classifier(estimator, survey, self.cv, self.random_state or 0)
+        return Frontend.for_classifier(estimator, survey, self.cv, self.random_state or 0, default)
 
     def _fingerprint(self, survey: Survey) -> str:
         """Whatever is frozen follows from these. Rounding lets a refit in other chunks agree."""

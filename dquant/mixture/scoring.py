@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dquant.checks import label_order
 from dquant.events.batch import Batch
 from dquant.kernels.jit import RejectedValues
-from dquant.kernels.rows import hash_rows, require_finite, require_posteriors
+from dquant.kernels.rows import hash_rows, put_rows, require_finite, require_posteriors
 from dquant.mixture.network import as_network
 
 TILE_VALUES = 2**17  # For networks, whose steps should stay in a core's cache.
@@ -48,7 +48,9 @@ class Classifiers:
     def __post_init__(self) -> None:
         subject = "The classifier's classes"
         self._orders = [label_order(m.classes_, self.classes, subject) for m in self.models]
-        self._networks = [as_network(model) for model in self.models]
+        self._networks = [
+            as_network(m, order) for m, order in zip(self.models, self._orders, strict=True)
+        ]
 
     def freeze(self, sample: Any) -> NDArray[np.float64]:
         """Score the reference sample, and take the scores as this scorer's identity."""
@@ -74,7 +76,7 @@ class Classifiers:
             for fold in range(len(self.models)):
                 if len(rows := np.flatnonzero(folds == fold)):
                     part = tile[rows] if hasattr(tile, "nnz") else tile.take(rows, axis=0)
-                    out[rows] = self._predict(fold, part, fast)
+                    put_rows(out, rows, self._predict(fold, part, fast))
         try:
             require_posteriors(posteriors, 1e-3)
         except RejectedValues:
@@ -87,7 +89,7 @@ class Classifiers:
     def _predict(self, fold: int, values: Any, fast: bool) -> NDArray[Any]:
         model, network, order = self.models[fold], self._networks[fold], self._orders[fold]
         if fast and network is not None:
-            return network(values).T[order].T
+            return network(values)
         values = model_input(values, getattr(model, "feature_names_in_", None))
         return np.asarray(model.predict_proba(values))[:, order]
 

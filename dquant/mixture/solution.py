@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dquant.engine import ExecutionConfig
 from dquant.engine.threads import map_in_threads
 from dquant.events.tally import Tally
 from dquant.matching.identifiability import ALIKE_EVENTS, alike_classes, dependent_classes
@@ -52,7 +51,7 @@ class Matcher:
         filled = np.flatnonzero(tally["weight"] > 0)
         step = max(BATCH_VALUES // self.representation.templates_.shape[1], 1)
         batches = [filled[first : first + step] for first in range(0, len(filled), step)]
-        solved = map_in_threads(partial(self._match_batch, tally), batches, ExecutionConfig())
+        solved = map_in_threads(partial(self._match_batch, tally), batches)
         for rows, solution in zip(batches, solved, strict=True):
             fractions[rows], converged[rows] = solution
         return fractions, converged

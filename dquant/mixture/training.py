@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import has_fit_parameter
 
 from dquant.checks import check_integer
+from dquant.engine.threads import map_in_threads
 from dquant.mixture.scoring import Classifiers, fold_of, model_input
 from dquant.representations.survey import Survey
 
@@ -23,7 +24,7 @@ def linear_classifier(reference: Survey) -> Any:
 
 
 def cross_fit(
-    estimator: Any, reference: Survey, n_folds: int, seed: int
+    estimator: Any, reference: Survey, n_folds: int, seed: int, *, parallel: bool = False
 ) -> tuple[Classifiers, NDArray[np.float64]]:
     """One clone for each fold, and the class priors under which they were trained."""
     if check_integer("cv", n_folds, 2) > MAX_FOLDS:
@@ -39,13 +40,15 @@ def cross_fit(
     keywords = _weight_keywords(estimator) if reference.weight is not None else []
     mass = reference.mass / reference.mass.mean() if keywords else np.ones(len(folds))
     names = _names(estimator, reference)
-    models = []
-    for fold in range(n_folds):
+
+    def train(fold: int) -> Any:
         rows = np.flatnonzero((folds != fold) | always)
         values, labels = reference.values[rows], reference.classes[reference.codes[rows]]
         model = _seeded(clone(estimator), seed)
-        model.fit(model_input(values, names), labels, **dict.fromkeys(keywords, mass[rows]))
-        models.append(model)
+        return model.fit(model_input(values, names), labels, **dict.fromkeys(keywords, mass[rows]))
+
+    # A user's classifier may have threads of its own, or draw from one generator for the process.
+    models = list(map_in_threads(train, range(n_folds)) if parallel else map(train, range(n_folds)))
     return Classifiers(models, reference.classes, seed), np.bincount(
         reference.codes, mass
     ) / mass.sum()

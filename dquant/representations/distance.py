@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import solve
 
 from dquant.kernels import pairs
 from dquant.representations.pairwise import Centres, Compiled, Tiled
@@ -46,16 +47,19 @@ class DistanceRepresentation(SmoothRepresentation):
             self._choose("exact", len(centres))
             return
         n_classes, width = len(reference.classes), centres.values.shape[1]
-        self.anchors_ = centres.anchors(int(np.clip(16 * n_classes + 8 * width, 256, 1024)))
-        # Least squares at many more events than anchors. A class's weights sum to one, and so
-        # must its coefficients, or distances far from the reference would come out wrong.
-        probes = centres.few(8 * len(self.anchors_))
+        self.anchors_ = centres.anchors(int(np.clip(160 * n_classes + 16 * width, 256, 2048)))
+        # Least squares at more events than anchors. A class's weights sum to one, and so must its
+        # coefficients, or distances far from the reference would come out wrong.
+        probes = centres.few(4 * len(self.anchors_))
         basis = self._distance.matrix(probes, self.anchors_)
         wanted = centres.class_means(self._distance, probes)
         if not np.isfinite(wanted).all():
             raise ValueError(f"The metric {self.metric!r} is undefined for some reference events.")
         even = basis.mean(axis=1, keepdims=True)
-        free = np.linalg.lstsq(basis - even, wanted - even, rcond=1e-7)[0]
+        basis -= even
+        normal = basis.T @ basis
+        normal.flat[:: len(normal) + 1] += 1e-11 * normal.trace() + 1e-300
+        free = solve(normal, basis.T @ (wanted - even), assume_a="pos")
         self._coefficients = free - free.mean(axis=0) + 1 / len(free)
         grid = simplex_grid(reference, 0.1) if isinstance(self._distance, Compiled) else None
         self._choose("anchors", len(self.anchors_), grid)
@@ -64,9 +68,8 @@ class DistanceRepresentation(SmoothRepresentation):
         if self._centres is not None:
             return self._centres.class_means(self._distance, values)
         tiles = np.array_split(values, len(values) // 256 + 1)
-        return np.vstack(
-            [self._distance.matrix(t, self.anchors_) @ self._coefficients for t in tiles]
-        )
+        sums = [self._distance.matrix(tile, self.anchors_) @ self._coefficients for tile in tiles]
+        return np.vstack(sums)
 
 
 def _distance(metric: Any, centres: Centres) -> Compiled | Tiled:
