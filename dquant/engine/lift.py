@@ -1,7 +1,7 @@
 """The blockwise map and the tree reduction, for arrays in memory and in Dask."""
 
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
@@ -42,8 +42,8 @@ def reduce_blocks(
     """Apply `function` to every block of the arrays, and merge the results in event order.
 
     `function` sees at least one block, which may be empty. `bounds` fixes where blocks start and
-    end, from 0 to the number of events. Otherwise lazy arrays are read chunk by chunk, and
-    `block_events` caps the rows that `function` sees at a time.
+    end, from 0 to the number of events. Otherwise lazy arrays are read chunk by chunk. For slow
+    functions, `block_events` says how few events in memory are worth a thread of their own.
     """
     execution = execution or _DEFAULTS
     n_events = _common_length(arrays)
@@ -51,7 +51,8 @@ def reduce_blocks(
     if bounds is not None:
         block_events = max(n_events, 1)
     else:
-        block_events = execution.chunk_events or _block_length(arrays.values(), block_events)
+        worthwhile = None if lazy else block_events
+        block_events = execution.chunk_events or _block_length(arrays.values(), worthwhile)
         bounds = _chunk_bounds(lazy[0]) if lazy else _even_bounds(n_events, block_events)
     job = _Reduction(function, merge, np.asarray(bounds), block_events)
     if not lazy:
@@ -259,13 +260,14 @@ def _common_length(arrays: Mapping[str, Any]) -> int:
     return int(next(iter(lengths.values())))
 
 
-def _block_length(arrays: Iterable[Any], cap: int | None) -> int:
+def _block_length(arrays: Collection[Any], worthwhile: int | None) -> int:
     def row_bytes(array: Any) -> int:
         stored = array.nnz // max(array.shape[0], 1) if hasattr(array, "nnz") else None
         return array.dtype.itemsize * (stored or prod(array.shape[1:]))
 
     length = chunk_length(max(map(row_bytes, arrays)))
-    return min(length, cap or length)
+    n_events = next(iter(arrays)).shape[0]
+    return min(length, max(worthwhile, n_events // 8)) if worthwhile else length
 
 
 def _even_bounds(n_events: int, step: int) -> list[int]:

@@ -116,7 +116,8 @@ class _Work:
         return intake.feed(consumer, block, intake.groups(block))
 
     def pilot(self, batch: Batch) -> _Pilot:
-        values, rows = self._values(batch), slice(None)
+        values = self._values(batch)
+        rows: Any = slice(None)
         if self.rate < 1:
             size = len(batch) if batch.kept is None else len(batch.kept)
             drawn = hash_positions(batch.start, batch.start + size, 0) < self.rate * 2.0**64

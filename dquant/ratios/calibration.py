@@ -53,7 +53,7 @@ def fit_calibration(
     n_classes, events = posteriors.shape[1], np.arange(len(codes))
     weight = np.ones(len(codes)) if weight is None else weight
     weight = weight / weight.sum()
-    priors, logs = np.bincount(codes, weight, n_classes), log_posteriors(posteriors)
+    priors, logs = np.bincount(codes, weight, n_classes).astype(float), log_posteriors(posteriors)
     observed = np.append(logs[codes, events] @ weight, priors)
 
     def evaluate(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:

@@ -117,7 +117,7 @@ class BaseRepresentation(BaseEstimator):
         if not self._checked:
             require_finite(values)
         sums = np.zeros((1 if weights is None else len(weights), len(groups), self.n_sums_))
-        step = max(TILE_VALUES // max(self.n_sums_, values.shape[1]), 64)
+        step = max(TILE_VALUES // max(self.n_sums_, values.shape[1]), 128)
         for first in range(0, len(values), step):
             rows = slice(first, first + step)
             contributions = self._contributions(values[rows])

@@ -67,7 +67,7 @@ class DistanceRepresentation(SmoothRepresentation):
     def _contributions(self, values: NDArray[Any]) -> NDArray[np.float64]:
         if self._centres is not None:
             return self._centres.class_means(self._distance, values)
-        tiles = np.array_split(values, len(values) // 256 + 1)
+        tiles = np.array_split(values, len(values) * len(self.anchors_) // 2**18 + 1)
         sums = [self._distance.matrix(tile, self.anchors_) @ self._coefficients for tile in tiles]
         return np.vstack(sums)
 
