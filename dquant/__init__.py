@@ -8,8 +8,11 @@ __version__ = "0.1.0"
 # Names load on first use: scikit-learn, numba, Dask and zarr each take a large part of a second.
 _EXPORTS = {
     "engine": ["ExecutionConfig", "local_cluster", "show_progress"],
+    "diagnostics": ["PosteriorCalibrator", "binned_closure_report"],
+    "evaluation": ["QuantifierSearch", "evaluate"],
     "events.tally": ["Tally"],
     "mixture": [
+        "AutoQuantifier",
         "CC",
         "DyS",
         "EDx",
@@ -29,6 +32,7 @@ _EXPORTS = {
         "MMD_RKHS",
         "PCC",
         "Quantifier",
+        "TemplateFit",
         "estimate",
     ],
     "ratios": [
@@ -54,7 +58,7 @@ _EXPORTS = {
     "storage": ["open_events", "write_events"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
-_SUBPACKAGES = ["mixture", "ratios", "representations", "testing"]
+_SUBPACKAGES = ["diagnostics", "evaluation", "mixture", "ratios", "representations", "testing"]
 
 __all__ = sorted(_HOME)
 

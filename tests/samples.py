@@ -10,7 +10,7 @@ import dquant as dq
 ON_FEATURES = [dq.HDx, dq.GHDx, dq.EDx, dq.MMD_RKHS]
 ON_POSTERIORS = [
     *(dq.HDy, dq.DyS, dq.GHDy, dq.KDEyML, dq.KDEyHD, dq.KDEyCS, dq.EDy),
-    *(dq.GACC, dq.GPACC, dq.FM, dq.EMQ, dq.CC, dq.PCC),
+    *(dq.GACC, dq.GPACC, dq.FM, dq.EMQ, dq.CC, dq.PCC, dq.TemplateFit, dq.AutoQuantifier),
 ]
 METHODS = ON_FEATURES + ON_POSTERIORS
 ADJUSTING = [method for method in METHODS if method not in (dq.CC, dq.PCC)]

@@ -155,7 +155,7 @@ def test_a_narrow_kernel_still_judges_events_far_from_the_reference():
 @pytest.mark.parametrize("truth", TRUTHS)
 def test_calibration_mends_emq(truth):
     def distorted(events):
-        logits = 3 * np.log(events.posteriors.values) - 3 * np.arange(len(truth))
+        logits = 3 * np.log(events.posteriors.values) - 5 * np.arange(len(truth))
         return softmax(logits, axis=1), events.label.values
 
     known, (new, _) = distorted(reference(len(truth), 12_000)), distorted(sample(truth, 12_000))

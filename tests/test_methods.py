@@ -42,7 +42,7 @@ def test_every_kind_of_input_agrees(method):
     assert_allclose(found.sel(component=[0, 1, 2]), expected, atol=1e-9)
 
 
-@each_method
+@pytest.mark.parametrize("method", [m for m in METHODS if m is not dq.TemplateFit])
 def test_integer_weights_repeat_rows_and_their_scale_changes_yields_alone(method):
     known, events, rng = reference(), sample(), np.random.default_rng(0)
     known["weight"] = "event", rng.integers(0, 4, 900)

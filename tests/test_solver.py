@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import rel_entr, xlogy
 
-from dquant.matching.losses import LOSSES, as_loss
+from dquant.matching.registry import LOSSES, as_loss
 from dquant.matching.solve import median_of_views
 
 FORMULAS = {

@@ -42,10 +42,22 @@ class Groups:
     def select(self, kept: NDArray[np.bool_]) -> "Groups":
         return Groups(self.index, None if self.codes is None else self.codes[kept])
 
+    def places(self, n_events: int) -> NDArray[np.intp]:
+        """`codes`, spelled out even for a single group."""
+        return np.zeros(n_events, np.intp) if self.codes is None else self.codes
+
     def sizes(self, n_events: int) -> NDArray[np.int64]:
         if self.codes is None:
             return np.array([n_events])
         return np.bincount(self.codes, minlength=len(self))
+
+
+def rows_by_group(codes: NDArray[np.intp] | None, n_groups: int) -> list[Any]:
+    """An index of each group's events."""
+    if codes is None or n_groups == 1:
+        return [slice(None)]
+    ends = np.cumsum(np.bincount(codes, minlength=n_groups))
+    return np.split(np.argsort(codes, kind="stable"), ends)[:-1]
 
 
 def merge_indexes(left: pd.Index, right: pd.Index) -> tuple[pd.Index, NDArray[Any], NDArray[Any]]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dquant.checks import listing
 from dquant.events.groups import merge_indexes
 
 MAX_TALLY_BYTES = 2**31
@@ -78,10 +79,23 @@ class Tally:
         """The names of the group keys."""
         return [] if self.groups is None else list(self.groups.names)
 
+    def positions(self, keys: list[Any]) -> list[int]:
+        """Where these distinct groups are; with several keys, a group is a tuple."""
+        if self.groups is None:
+            raise ValueError("The events are not grouped. Pass `by`.")
+        places = self.groups.get_indexer(keys).tolist()
+        if -1 in places or len(set(places)) < len(places):
+            raise ValueError(
+                f"Expected distinct groups among {listing(self.groups)}; received {listing(keys)}."
+            )
+        return places
+
     def select(self, rows: Any) -> "Tally":
         """The tally of some of the groups, chosen by position."""
+        if self.groups is None:
+            return self
         sums = {name: array[rows] for name, array in self.sums.items()}
-        return replace(self, sums=sums, groups=None if self.groups is None else self.groups[rows])
+        return replace(self, sums=sums, groups=self.groups[rows])
 
 
 def check_tally_size(n_groups: int, numbers_per_group: int) -> None:

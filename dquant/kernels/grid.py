@@ -36,6 +36,13 @@ class Grid:
         places = np.column_stack(np.unravel_index(which, (self.steps + 3,) * self.dimensions))
         return self.low + (places - 1) * ((self.high - self.low) / self.steps)
 
+    def nearest(self, values: NDArray[Any]) -> NDArray[np.intp]:
+        positions = (values[:, : self.dimensions] - self.low) * (
+            self.steps / (self.high - self.low)
+        )
+        places = np.rint(positions).astype(np.intp).clip(0, self.steps) + 1
+        return np.ravel_multi_index(tuple(places.T), (self.steps + 3,) * self.dimensions)
+
     def spread(
         self,
         values: NDArray[Any],

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dquant.checks import listing
 from dquant.kernels import simplex
 
 Floats = NDArray[np.float64]
@@ -22,10 +21,20 @@ class Loss(ABC):
     """
 
     adjusts = True  # Whether it corrects for the overlap of the classes.
+    needs_variances = False
+    constant_directions: Any = True
 
     @abstractmethod
     def minimise(self, templates: Floats, targets: Floats, blocks: NDArray[Any]) -> Solution:
         """The fractions of each group, and whether the search for them converged."""
+
+    def given(self, template_variances: Floats, target_variances: Floats) -> "Loss":
+        """The loss for descriptors with this noise, if it `needs_variances`."""
+        return self
+
+    def directions(self, templates: Floats, fractions: Floats) -> Floats:
+        """How the loss weighs a small misfit near these fractions, as (class, entry)."""
+        return templates - templates.mean(axis=0)
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,18 @@ class Divergence(Loss):
 
     term: int
     rooted: bool = False
+
+    @property
+    def constant_directions(self) -> bool:  # type: ignore[override]
+        return self.term == simplex.SQUARED
+
+    def directions(self, templates: Floats, fractions: Floats) -> Floats:
+        centred = super().directions(templates, fractions)
+        if self.constant_directions:
+            return centred
+        # Near a match, every divergence is the chi-square.
+        mixture = fractions @ np.abs(templates)
+        return centred / np.where(mixture > 0, mixture, np.inf)
 
     def minimise(self, templates: Floats, targets: Floats, blocks: NDArray[Any]) -> Solution:
         if self.term == simplex.SQUARED:  # The solver's tolerances suit entries of order one.
@@ -67,6 +88,10 @@ class Energy(Loss):
         root = self._root(templates)
         return LEAST_SQUARES.minimise(templates @ root, targets @ root, blocks)
 
+    def directions(self, templates: Floats, fractions: Floats) -> Floats:
+        root = self._root(templates)
+        return super().directions(templates, fractions) @ root @ root.T
+
     def _root(self, templates: Floats) -> Floats:
         _require_one_entry_a_class("energy", templates)
         centring = np.eye(len(templates)) - 1 / len(templates)
@@ -79,6 +104,12 @@ class Energy(Loss):
 @dataclass(frozen=True)
 class CauchySchwarz(Loss):
     """The angle between mixture and target: least squares with the total left free."""
+
+    constant_directions = False
+
+    def directions(self, templates: Floats, fractions: Floats) -> Floats:
+        mixture = fractions @ templates
+        return templates - np.outer(templates @ mixture / (mixture @ mixture), mixture)
 
     def minimise(self, templates: Floats, targets: Floats, blocks: NDArray[Any]) -> Solution:
         from scipy.optimize import nnls
@@ -138,32 +169,3 @@ class CustomLoss(Loss):
             point = np.where(best.x < simplex.ZERO, 0, best.x)
             fractions[group], converged[group] = point / point.sum(), best.success
         return fractions, converged
-
-
-LOSSES: dict[str, Loss] = {
-    "hellinger": Divergence(simplex.HELLINGER, rooted=True),
-    "squared_hellinger": Divergence(simplex.HELLINGER),
-    "topsoe": Divergence(simplex.TOPSOE),
-    "probsymm": Divergence(simplex.PROBSYMM),
-    "likelihood": Divergence(simplex.LIKELIHOOD),
-    "euclidean": Divergence(simplex.SQUARED, rooted=True),
-    "least_squares": LEAST_SQUARES,
-    "energy": Energy(),
-    "cauchy_schwarz": CauchySchwarz(),
-    "unadjusted": Unadjusted(),
-}
-_OTHER_NAMES = {"sqeuclidean": "least_squares", "ls": "least_squares"}
-
-
-def as_loss(loss: str | Loss | Callable[[Floats, Floats], float]) -> Loss:
-    if isinstance(loss, Loss):
-        return loss
-    if callable(loss):
-        return CustomLoss(loss)
-    name = str(loss).lower()
-    if _OTHER_NAMES.get(name, name) not in LOSSES:
-        raise ValueError(
-            f"The loss must be one of {listing(LOSSES)} or a function of (mixture, target); "
-            f"received {loss!r}."
-        )
-    return LOSSES[_OTHER_NAMES.get(name, name)]

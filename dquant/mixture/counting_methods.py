@@ -11,17 +11,6 @@ class _Counting(ClassifierQuantifier):
     _method: str
     _loss = "least_squares"
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        cv: int = 5,
-        max_train: int | None = None,
-        random_state: int = 0,
-        nan_policy: str = "raise",
-    ) -> None:
-        self._store(estimator, cv, max_train, random_state, nan_policy)
-
     def _recipe(self) -> Recipe:
         return PredictionRepresentation(self._method), self._loss
 

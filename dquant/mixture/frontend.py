@@ -69,13 +69,19 @@ class Frontend:
         """The survey as the representation will see it."""
         if self.scorer is None:
             return reference
-        order = slice(None) if intake.order is None else intake.order
+        scored = reference.scored(self.transform(reference.values, intake), self.priors)
         if isinstance(self.scorer, Classifiers):
-            posteriors = self.scorer.freeze(reference.values[:, order])
-            return reference.scored(posteriors, self.priors)
-        low, high = np.sort(with_complement(np.array([reference.low, reference.high])[:, order]), 0)
-        scored = reference.scored(with_complement(reference.values[:, order]), None)
+            self.scorer.identify(scored.values)
+            return scored
+        low, high = np.sort(self.transform(np.array([reference.low, reference.high]), intake), 0)
         return replace(scored if intake.order is None else scored.rehashed(), low=low, high=high)
+
+    def transform(self, values: Any, intake: Intake) -> Any:
+        """The same for values that are in memory and have been checked."""
+        values = values if intake.order is None else values[:, intake.order]
+        if isinstance(self.scorer, Classifiers):
+            return self.scorer.score(values)
+        return values if self.scorer is None else with_complement(values)
 
 
 def _class_columns(events: Events, classes: NDArray[Any]) -> NDArray[Any] | None:

@@ -12,21 +12,37 @@ from numpy.typing import NDArray
 
 from dquant.ratios.calibration import softmax_columns
 
+TILE_VALUES = 2**16
+
 
 @dataclass(frozen=True)
 class Network:
     """Affine layers with ReLU between them and a softmax at the end."""
 
     layers: list[tuple[NDArray[np.float64], NDArray[np.float64]]]
+    squash: tuple[NDArray[np.float64], NDArray[np.float64]] | None = None  # Centre, scale of asinh.
 
     def __call__(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        signal = values.astype(
-            np.float64, copy=False
-        ).T  # Events along rows, so that each step is one long loop.
+        widest = max(len(bias) for _, bias in self.layers)
+        tiles = np.array_split(values, len(values) * widest // TILE_VALUES + 1)
+        return np.hstack([self._forward(tile) for tile in tiles]).T
+
+    def after(self, mean: Any, deviation: Any, squash: Any = None) -> "Network":
+        """This network behind a standardisation, and perhaps a compression before that."""
+        weights = self.layers[0][0] / deviation
+        return Network(
+            [(weights, self.layers[0][1] - (weights * mean).sum(axis=1)), *self.layers[1:]], squash
+        )
+
+    def _forward(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        signal = values.astype(np.float64, copy=False).T  # Events along rows make long loops.
+        if self.squash is not None:
+            centre, scale = self.squash
+            signal = np.arcsinh(np.subtract(signal, centre[:, None], order="C") / scale[:, None])
         for depth, (weights, bias) in enumerate(self.layers):
             signal = weights @ (np.maximum(signal, 0, out=signal) if depth else signal)
             signal += bias[:, None]
-        return softmax_columns(signal).T
+        return softmax_columns(signal)
 
 
 def as_network(model: Any, order: Any = slice(None)) -> Network | None:
@@ -39,6 +55,8 @@ def as_network(model: Any, order: Any = slice(None)) -> Network | None:
     from sklearn.pipeline import Pipeline
     from sklearn.preprocessing import StandardScaler
 
+    if isinstance(getattr(model, "network_", None), Network):
+        return model.network_
     scaler = None
     if type(model) is Pipeline and len(model) == 2 and type(model[0]) is StandardScaler:
         scaler, model = model[0], model[1]
@@ -60,7 +78,9 @@ def as_network(model: Any, order: Any = slice(None)) -> Network | None:
         weights, bias = layers[-1]
         layers[-1] = np.vstack([0 * weights, weights]), np.append(0.0, bias)
     layers[-1] = layers[-1][0][order], layers[-1][1][order]
-    if scaler is not None:
-        weights = layers[0][0] / (scaler.scale_ if scaler.with_std else 1)
-        layers[0] = weights, layers[0][1] - (weights @ scaler.mean_ if scaler.with_mean else 0)
-    return Network([(np.array(w, float, order="C"), np.array(b, float)) for w, b in layers])
+    network = Network([(np.array(w, float, order="C"), np.array(b, float)) for w, b in layers])
+    if scaler is None:
+        return network
+    return network.after(
+        scaler.mean_ if scaler.with_mean else 0, scaler.scale_ if scaler.with_std else 1
+    )

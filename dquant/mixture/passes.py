@@ -4,7 +4,8 @@ Densities that fit in memory are computed once and solved there. Otherwise a sam
 estimate, and each further pass takes a Newton step: the gradient and Hessian are sums of scores.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,36 +16,50 @@ from numpy.typing import NDArray
 from dquant.engine import reduce_blocks
 from dquant.events.batch import Batch
 from dquant.events.block import Block
-from dquant.events.groups import merge_indexes
+from dquant.events.groups import merge_indexes, rows_by_group
 from dquant.events.inputs import Events
 from dquant.events.tally import Tally, check_tally_size
 from dquant.kernels import simplex
 from dquant.kernels.rows import hash_positions, require_finite
 from dquant.matching.losses import Solution
+from dquant.mixture.solution import Matched
 from dquant.ratios import scores_from_components
-from dquant.representations.likelihood import LikelihoodRepresentation
+from dquant.representations.likelihood import LikelihoodRepresentation, normalised
 from dquant.representations.summation import Summation, count_events
 
 PILOT_VALUES = 2**23  # Densities held in memory: 64 MiB.
 MAX_PASSES = 40
 STEP_TOLERANCE = 1e-5  # Relative. The error after a Newton step is about its square.
 
+Sums = dict[str, NDArray[Any]]
+Terms = Callable[[NDArray[Any], NDArray[Any], NDArray[Any]], Sums]  # Of densities, weights, point.
 
-def maximise_likelihood(summation: Summation, events: Events, label: str) -> tuple[Tally, Solution]:
-    """The counts of events, and the fractions."""
+
+def maximise_likelihood(summation: Summation, events: Events, label: str) -> Matched:
     representation: Any = summation.representation
     n_classes = len(representation.classes_)
-    work = _Work(
-        summation, representation, PILOT_VALUES / n_classes / max(events.values.shape[0], 1)
-    )
+    rate = PILOT_VALUES / n_classes / max(events.values.shape[0], 1)
+    work = _Work(summation, representation, rate)
     read = partial(
         reduce_blocks, arrays=events.arrays, label=label, block_events=representation.block_events_
     )
     pilot = read(partial(work.feed, work.pilot), _Pilot.merge)
     counts = pilot.counts
+
+    def sum_over_events(terms: Terms, points: NDArray[Any]) -> Tally:
+        if rate >= 1:
+            return _grouped_sums(terms, points, counts.groups, *pilot.joined())
+        consumer = partial(work.sums, terms, counts.groups, points)
+        return read(partial(work.feed, consumer), Tally.__add__)
+
+    def sums_at(points: NDArray[Any]) -> Tally:
+        sums = sum_over_events(partial(_error_terms, representation), points).sums
+        kept = ("total", "total_squared") if "weight" in counts.sums else ("total",)
+        return replace(counts, sums={**counts.sums, **{name: sums[name] for name in kept}})
+
     fractions, converged = pilot.solve(n_classes)
-    if work.rate >= 1:
-        return counts, (fractions, converged)
+    if rate >= 1:
+        return Matched(counts, fractions, converged, sums_at)
     # A class that the sample missed starts at about one event of the sample.
     fractions += 0.5 / (1 + np.bincount(pilot.codes, minlength=len(fractions)))[:, None]
     fractions /= fractions.sum(axis=1, keepdims=True)
@@ -52,17 +67,58 @@ def maximise_likelihood(summation: Summation, events: Events, label: str) -> tup
     for _ in range(MAX_PASSES):
         if converged.all():
             break
-        sums = read(
-            partial(work.feed, partial(work.scores, counts.groups, fractions)), Tally.__add__
-        )
+        sums = sum_over_events(_newton_terms, fractions)
         for group in np.flatnonzero(~converged):
             start = fractions[group].copy()
             goal = simplex.newton_step(-sums["score"][group], sums["information"][group], start)
             converged[group] = (np.abs(goal - start) <= STEP_TOLERANCE * goal + simplex.ZERO).all()
-            fractions[group] = (
-                goal if converged[group] else _damped(start, goal, sums["steepest"][group])
-            )
-    return counts, (fractions, converged)
+            steep = sums["steepest"][group]
+            fractions[group] = goal if converged[group] else _damped(start, goal, steep)
+    return Matched(counts, fractions, converged, sums_at)
+
+
+def most_likely(densities: NDArray[Any], weights: NDArray[Any]) -> tuple[NDArray[Any], bool]:
+    """The fractions that maximise the likelihood of these events, and whether that converged."""
+    problem = densities.T, weights[None] / weights.sum(), np.array([0, len(weights)])
+    [fractions], [converged] = simplex.minimise(*problem, simplex.LIKELIHOOD, False, lift=False)
+    return fractions, converged
+
+
+def _newton_terms(densities: NDArray[Any], weights: NDArray[Any], point: NDArray[Any]) -> Sums:
+    # The floor keeps an event finite that only a class at zero supports.
+    scores = scores_from_components(densities, np.maximum(point, 1e-100))
+    return {
+        "score": weights @ scores,
+        "information": (scores.T * weights) @ scores,
+        "steepest": np.count_nonzero(scores * point > 0.5, axis=0),
+    }
+
+
+def _error_terms(
+    representation: Any, densities: NDArray[Any], weights: NDArray[Any], point: NDArray[Any]
+) -> Sums:
+    parts = (np.array_split(a, len(weights) // 2**13 + 1) for a in (densities, weights))
+    total, squared = sum(
+        [w, w * w] @ representation._scores(d, point) for d, w in zip(*parts, strict=True)
+    )
+    return {"total": total, "total_squared": squared}
+
+
+def _grouped_sums(
+    terms: Terms,
+    points: NDArray[Any],
+    groups: pd.Index | None,
+    densities: NDArray[Any],
+    weights: NDArray[Any],
+    codes: NDArray[np.intp],
+) -> Tally:
+    check_tally_size(len(points), densities.shape[1] * (densities.shape[1] + 8))
+    nothing = terms(densities[:0], weights[:0], np.ones(densities.shape[1]))
+    sums = {name: np.zeros((len(points), *value.shape)) for name, value in nothing.items()}
+    for group, rows in enumerate(rows_by_group(codes, len(points))):
+        for name, value in terms(densities[rows], weights[rows], points[group]).items():
+            sums[name][group] = value
+    return Tally(sums, groups)
 
 
 def _damped(start: NDArray[Any], goal: NDArray[Any], steep: NDArray[Any]) -> NDArray[Any]:
@@ -88,20 +144,19 @@ class _Pilot:
         lists = self.densities + other.densities, self.weights + other.weights
         return _Pilot(self.counts + other.counts, *lists, np.concatenate([ours, theirs]))
 
-    def solve(self, n_classes: int) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    def joined(self) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.intp]]:
+        return np.vstack(self.densities), np.concatenate(self.weights), self.codes
+
+    def solve(self, n_classes: int) -> Solution:
         n_groups = len(self.counts["n_events"])
-        densities, weights = np.vstack(self.densities), np.concatenate(self.weights)
+        densities, weights, codes = self.joined()
         fractions, converged = (
             np.full((n_groups, n_classes), 1 / n_classes),
             np.zeros(n_groups, bool),
         )
-        for group, rows in enumerate(_rows_by_group(self.codes, n_groups)):
-            if (total := weights[rows].sum()) > 0:
-                problem = densities[rows].T, weights[None, rows] / total
-                blocks = np.array([0, problem[1].size])
-                [fractions[group]], [converged[group]] = simplex.minimise(
-                    *problem, blocks, simplex.LIKELIHOOD, rooted=False, lift=False
-                )
+        for group, rows in enumerate(rows_by_group(codes, n_groups)):
+            if weights[rows].sum() > 0:
+                fractions[group], converged[group] = most_likely(densities[rows], weights[rows])
         return fractions, converged
 
 
@@ -116,54 +171,29 @@ class _Work:
         return intake.feed(consumer, block, intake.groups(block))
 
     def pilot(self, batch: Batch) -> _Pilot:
-        values = self._values(batch)
         rows: Any = slice(None)
         if self.rate < 1:
             size = len(batch) if batch.kept is None else len(batch.kept)
             drawn = hash_positions(batch.start, batch.start + size, 0) < self.rate * 2.0**64
             rows = drawn if batch.kept is None else drawn[batch.kept]
-        counts = Tally(
-            count_events(batch, squares=True)[0], batch.groups.index, n_ungrouped=batch.n_ungrouped
-        )
-        weight = np.ones(len(batch)) if batch.weight is None else batch.weight
-        codes = np.zeros(len(batch), np.intp) if batch.groups.codes is None else batch.groups.codes
-        return _Pilot(counts, [self._densities(values[rows])], [weight[rows]], codes[rows])
+        sums, _ = count_events(batch, squares=True)
+        counts = Tally(sums, batch.groups.index, n_ungrouped=batch.n_ungrouped)
+        densities, weights, codes = self._events(batch, rows)
+        return _Pilot(counts, [densities], [weights], codes)
 
-    def scores(self, known: pd.Index | None, fractions: NDArray[Any], batch: Batch) -> Tally:
-        densities, groups = self._densities(self._values(batch)), batch.groups
-        n_classes = densities.shape[1]
-        check_tally_size(len(groups), n_classes**2)
-        sums = {
-            "score": np.zeros((len(groups), n_classes)),
-            "steepest": np.zeros((len(groups), n_classes)),
-            "information": np.zeros((len(groups), n_classes, n_classes)),
-        }
-        places = [0] if known is None else known.get_indexer(groups.index)
-        for group, rows in enumerate(_rows_by_group(groups.codes, len(groups))):
-            point = fractions[places[group]]
-            # The floor keeps an event finite that only a class at zero supports.
-            scores = scores_from_components(densities[rows], np.maximum(point, 1e-100))
-            weighted = scores if batch.weight is None else scores * batch.weight[rows, None]
-            sums["score"][group] = weighted.sum(axis=0)
-            sums["steepest"][group] = np.count_nonzero(scores * point > 0.5, axis=0)
-            sums["information"][group] = weighted.T @ scores
-        return Tally(sums, groups.index)
+    def sums(
+        self, terms: Terms, known: pd.Index | None, points: NDArray[Any], batch: Batch
+    ) -> Tally:
+        index = batch.groups.index
+        places = [0] if known is None else known.get_indexer(index)
+        return _grouped_sums(terms, points[places], index, *self._events(batch, slice(None)))
 
-    def _values(self, batch: Batch) -> NDArray[Any]:
-        if self.summation.scorer is not None:
-            return self.summation.scorer(batch)
-        require_finite(batch.values)
-        return batch.values
-
-    def _densities(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        densities = self.representation.densities(values)
-        totals = densities @ np.ones(densities.shape[1])
-        densities[totals == 0], totals[totals == 0] = 1, densities.shape[1]  # Favours no class.
-        return densities / totals[:, None]
-
-
-def _rows_by_group(codes: NDArray[np.intp] | None, n_groups: int) -> list[Any]:
-    if codes is None or n_groups == 1:
-        return [slice(None)]
-    ends = np.cumsum(np.bincount(codes, minlength=n_groups))
-    return np.split(np.argsort(codes, kind="stable"), ends)[:-1]
+    def _events(self, batch: Batch, rows: Any) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """The densities, weights and groups of these rows. All rows are checked."""
+        scorer = self.summation.scorer
+        if scorer is None:
+            require_finite(batch.values)
+        values = batch.values if scorer is None else scorer(batch)
+        weights = np.ones(len(batch)) if batch.weight is None else batch.weight
+        codes = batch.groups.places(len(batch))
+        return normalised(self.representation.densities(values[rows])), weights[rows], codes[rows]

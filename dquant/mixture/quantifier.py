@@ -13,17 +13,16 @@ from dquant.checks import check_integer, listing
 from dquant.events.inputs import Events, as_reference, is_plain
 from dquant.events.schema import FEATURES, POSTERIORS
 from dquant.events.tally import Tally
-from dquant.matching.losses import Solution, as_loss
+from dquant.matching.registry import as_loss
 from dquant.mixture.frontend import Frontend
 from dquant.mixture.passes import maximise_likelihood
 from dquant.mixture.result import labelled
-from dquant.mixture.solution import Matcher
+from dquant.mixture.solution import Matched, Matcher
 from dquant.mixture.training import linear_classifier
 from dquant.representations.base import BaseRepresentation, require_dense
 from dquant.representations.summation import Summation, tally_events
 from dquant.representations.survey import Survey, survey_reference
-
-PRECOMPUTED, DEFAULT = "precomputed", "default"
+from dquant.uncertainty.intervals import normal_quantile
 
 Recipe = tuple[BaseRepresentation, Any]
 Job = tuple[Summation, Events]
@@ -39,7 +38,7 @@ class Quantifier(BaseEstimator):
     representation
         What describes a sample. It is cloned.
     loss
-        A name from `dquant.matching.losses.LOSSES`, or a function of (mixture, target).
+        A name from `dquant.matching.registry.LOSSES`, or a function of (mixture, target).
     estimator
         None to describe the features themselves. Otherwise the source of posteriors: a
         scikit-learn classifier (cloned and cross-fitted), a `FrozenEstimator` (used as it is),
@@ -108,7 +107,7 @@ class Quantifier(BaseEstimator):
         representation, loss = self._recipe()
         loss = as_loss(loss)
         representation = representation._for_loss(loss)
-        given = _is(self.estimator, PRECOMPUTED)
+        given = is_precomputed(self.estimator)
         events = as_reference(X, POSTERIORS if given else FEATURES, y, sample_weight)
         if given or not self._uses_posteriors():
             require_dense(events)
@@ -119,9 +118,9 @@ class Quantifier(BaseEstimator):
             survey = self._survey(events, keep_all=True)
         intake = self._frontend.intake(events, self.nan_policy)
         survey = self._frontend.apply(survey, intake)
-        representation._fit(events, intake, self._frontend.scorer, survey)
+        reference = representation._fit(events, intake, self._frontend.scorer, survey)
         self.representation_ = representation
-        self._matcher = Matcher.of(representation, loss, survey)
+        self._matcher = Matcher.of(representation, loss, survey, reference)
         self.fingerprint_ = self._fingerprint(survey)
         return self
 
@@ -140,9 +139,16 @@ class Quantifier(BaseEstimator):
         job = self._job(posteriors, sample_weight, by, scored=True)
         return self._predict(job, is_plain(posteriors))
 
-    def estimate(self, X: Any, sample_weight: Any = None, *, by: Any = None) -> xr.Dataset:
-        """Fractions with their yields, counts and status, for the sample or for each group."""
-        return self._result(*self._fit_sample(self._job(X, sample_weight, by, squares=True)))
+    def estimate(
+        self, X: Any, sample_weight: Any = None, *, by: Any = None, level: float = 0.95
+    ) -> xr.Dataset:
+        """Fractions with their errors and diagnostics, for the sample or for each group.
+
+        `lower` and `upper` hold the population's fraction with probability `level`, allowing for
+        the noise of the reference as well as the sample's.
+        """
+        z = normal_quantile(level)
+        return self._result(self._match_events(self._job(X, sample_weight, by, squares=True)), z)
 
     def tally(self, X: Any, sample_weight: Any = None, *, by: Any = None) -> Tally:
         """The raw sums of one pass. Tallies merge with `+`, and `solve` turns one into a result."""
@@ -155,8 +161,40 @@ class Quantifier(BaseEstimator):
             )
         return tally_events([job], type(self).__name__)[0]
 
-    def solve(self, tally: Tally) -> xr.Dataset:
+    def solve(self, tally: Tally, *, level: float = 0.95) -> xr.Dataset:
         """The result of `estimate`, from a tally and without reading events."""
+        return self._result(self._match_tally(tally), normal_quantile(level))
+
+    def difference(
+        self,
+        X: Any,
+        first: Any,
+        second: Any,
+        sample_weight: Any = None,
+        *,
+        by: Any = None,
+        level: float = 0.95,
+    ) -> xr.Dataset:
+        """The fractions of group `first` less those of `second`, with `stderr` and an interval.
+
+        `X` is a grouped tally, or events to group `by`. Groups share the reference, whose noise
+        mostly cancels here; combining their own intervals would overstate the error.
+        """
+        z = normal_quantile(level)
+        if isinstance(X, Tally):
+            matched = self._match_tally(X.select(X.positions([first, second])))
+        else:
+            matched = self._match_events(self._job(X, sample_weight, by, squares=True))
+        pair = matched.counts.positions([first, second])
+        for status in self._matcher.point_estimates(matched)["status"][pair]:
+            self._require_answer(status)
+        if not self._matcher.loss.adjusts:
+            raise ValueError(f"{type(self).__name__} gives no intervals. Use an adjusting method.")
+        model = self._matcher.error_model
+        found = model.difference(matched.counts, matched.solved, matched.sums_at, pair, z)
+        return labelled({name: values[None] for name, values in found.items()}, None, self.classes_)
+
+    def _match_tally(self, tally: Tally) -> Matched:
         self._check_fitted()
         if not isinstance(tally, Tally):
             raise TypeError(f"solve takes a Tally; received {type(tally).__name__}. Use estimate.")
@@ -165,7 +203,7 @@ class Quantifier(BaseEstimator):
                 "This tally comes from a differently fitted quantifier. Solve it with the one "
                 "that made it, or tally the events again."
             )
-        return self._result(tally, self._matcher.match(tally))
+        return self._matcher.match(tally)
 
     def _survey(self, events: Events, *, keep_all: bool = False) -> Survey:
         size = None if self.max_train is None else check_integer("max_train", self.max_train, 2)
@@ -174,7 +212,7 @@ class Quantifier(BaseEstimator):
             self.nan_policy,
             seed=check_integer("random_state", self.random_state or 0, 0),
             sample_events=size,
-            posteriors=_is(self.estimator, PRECOMPUTED),
+            posteriors=is_precomputed(self.estimator),
             keep_all=keep_all,
         )
         if len(survey.classes) < 2:
@@ -187,11 +225,14 @@ class Quantifier(BaseEstimator):
     def _fit_frontend(self, survey: Survey) -> Frontend:
         if not self._uses_posteriors():
             return Frontend.for_features(survey)
-        if _is(self.estimator, PRECOMPUTED):
+        if is_precomputed(self.estimator):
             return Frontend.for_posteriors(survey.classes)
-        default = self.estimator is None or _is(self.estimator, DEFAULT)
-        estimator = linear_classifier(survey) if default else self.estimator
+        default = self.estimator is None or self.estimator == "default"
+        estimator = self._default_classifier(survey) if default else self.estimator
         return Frontend.for_classifier(estimator, survey, self.cv, self.random_state or 0, default)
+
+    def _default_classifier(self, reference: Survey) -> Any:
+        return linear_classifier(reference)
 
     def _fingerprint(self, survey: Survey) -> str:
         """Whatever is frozen follows from these. Rounding lets a refit in other chunks agree."""
@@ -212,30 +253,30 @@ class Quantifier(BaseEstimator):
         self, X: Any, sample_weight: Any, by: Any, *, scored: bool = False, squares: bool = False
     ) -> Job:
         self._check_fitted()
+        if scored and self._frontend.scorer is None:
+            raise ValueError("This fit used a feature and no classifier. Call predict.")
         frontend = Frontend.for_posteriors(self.classes_) if scored else self._frontend
         events = frontend.events(X, sample_weight, by)
         intake = frontend.intake(events, self.nan_policy)
-        fitted = self.representation_
+        fitted, squares = self.representation_, squares or self._matcher.loss.needs_variances
         return Summation(intake, frontend.scorer, fitted, self.fingerprint_, squares), events
 
-    def _fit_sample(self, job: Job) -> tuple[Tally, Solution]:
+    def _match_events(self, job: Job) -> Matched:
         if not self.representation_._mergeable:
             return maximise_likelihood(*job, type(self).__name__)
         [tally] = tally_events([job], type(self).__name__)
-        return tally, self._matcher.match(tally)
+        return self._matcher.match(tally)
 
-    def _result(self, tally: Tally, solution: Solution) -> xr.Dataset:
-        solved = self._matcher.report(tally, *solution)
-        solved["yield"] = solved["fraction"] * tally["weight"][:, None]
-        solved.update(n_events=tally["n_events"], n_omitted=tally["n_omitted"])
-        result = labelled(solved, tally.groups, self.classes_)
-        result.attrs["n_ungrouped"] = tally.n_ungrouped
+    def _result(self, matched: Matched, z: float) -> xr.Dataset:
+        counts = matched.counts
+        result = labelled(self._matcher.full_estimates(matched, z), counts.groups, self.classes_)
+        result.attrs["n_ungrouped"] = counts.n_ungrouped
         result.attrs["unidentifiable"] = self.classes_[self._matcher.confounded].tolist()
         return result
 
     def _predict(self, job: Job, plain: bool) -> Any:
-        tally, solution = self._fit_sample(job)
-        solved = self._matcher.report(tally, *solution)
+        matched = self._match_events(job)
+        tally, solved = matched.counts, self._matcher.point_estimates(matched)
         if tally.groups is None:
             self._require_answer(str(solved["status"][0]))
             if plain:
@@ -265,9 +306,20 @@ class Quantifier(BaseEstimator):
 class ClassifierQuantifier(Quantifier):
     """A preset that works on posteriors, for which `estimator=None` is the default classifier."""
 
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        cv: int = 5,
+        max_train: int | None = None,
+        random_state: int = 0,
+        nan_policy: str = "raise",
+    ) -> None:
+        self._store(estimator, cv, max_train, random_state, nan_policy)
+
     def _uses_posteriors(self) -> bool:
         return True
 
 
-def _is(estimator: Any, name: str) -> bool:
-    return isinstance(estimator, str) and estimator == name
+def is_precomputed(estimator: Any) -> bool:
+    return isinstance(estimator, str) and estimator == "precomputed"

@@ -52,11 +52,9 @@ class Classifiers:
             as_network(m, order) for m, order in zip(self.models, self._orders, strict=True)
         ]
 
-    def freeze(self, sample: Any) -> NDArray[np.float64]:
-        """Score the reference sample, and take the scores as this scorer's identity."""
-        posteriors = self.score(sample)
+    def identify(self, posteriors: NDArray[Any]) -> None:
+        """Take the scores of the reference sample as this scorer's identity."""
         self.fingerprint = joblib.hash((self.seed, posteriors[:10_000].astype(np.float32)))
-        return posteriors
 
     def __call__(self, batch: Batch) -> NDArray[np.float64]:
         require_finite(batch.values)

@@ -8,10 +8,16 @@ import xarray as xr
 from dquant.checks import listing
 from dquant.mixture.quantifier import Quantifier
 from dquant.representations.summation import tally_events
+from dquant.uncertainty.intervals import normal_quantile
 
 
 def estimate(
-    events: Any, quantifiers: Mapping[Any, Quantifier], sample_weight: Any = None, *, by: Any = None
+    events: Any,
+    quantifiers: Mapping[Any, Quantifier],
+    sample_weight: Any = None,
+    *,
+    by: Any = None,
+    level: float = 0.95,
 ) -> xr.Dataset:
     """Each fitted quantifier's `estimate`, along a `method` dimension.
 
@@ -21,6 +27,7 @@ def estimate(
     """
     if not isinstance(quantifiers, Mapping) or not quantifiers:
         raise TypeError('Pass fitted quantifiers by name, as in {"HDx": HDx().fit(reference)}.')
+    z = normal_quantile(level)
     jobs = {
         name: q._job(events, sample_weight, by, squares=True) for name, q in quantifiers.items()
     }
@@ -31,7 +38,9 @@ def estimate(
     tallies = tally_events([jobs[name] for name in merging], "estimate") if merging else []
     tally_of = dict(zip(merging, tallies, strict=True))
     results = [
-        q.solve(tally_of[name]) if name in tally_of else q._result(*q._fit_sample(jobs[name]))
+        q._result(
+            q._match_tally(tally_of[name]) if name in tally_of else q._match_events(jobs[name]), z
+        )
         for name, q in quantifiers.items()
     ]
     return xr.concat(

@@ -14,10 +14,30 @@ from dquant.matching.losses import Loss, Solution
 from dquant.matching.solve import match, median_of_views
 from dquant.representations.base import BaseRepresentation
 from dquant.representations.likelihood import LikelihoodRepresentation
+from dquant.representations.reference import Reference
 from dquant.representations.survey import Survey
+from dquant.uncertainty.model import ErrorModel, SumsAt, effective_size
 
 BATCH_VALUES = 2**18  # Descriptor entries solved at a time.
+POOR_FIT = 1e-3  # The p-value below which a sample is no mixture of the reference classes.
 STATUS_DTYPE = "U14"
+
+
+@dataclass(frozen=True)
+class Matched:
+    """Each group's counts and best fractions, and where to get the sums for their errors."""
+
+    counts: Tally
+    fractions: NDArray[np.float64]
+    converged: NDArray[np.bool_]
+    sums_at: SumsAt
+
+    @property
+    def solved(self) -> NDArray[np.float64]:
+        """The fractions, with NaN for a group that is empty or did not converge."""
+        return np.where(
+            (self.converged & (self.counts["weight"] > 0))[:, None], self.fractions, np.nan
+        )
 
 
 @dataclass(frozen=True)
@@ -27,25 +47,28 @@ class Matcher:
     representation: BaseRepresentation
     loss: Loss
     confounded: NDArray[np.bool_]
+    error_model: ErrorModel
 
     @classmethod
-    def of(cls, representation: BaseRepresentation, loss: Loss, reference: Survey) -> "Matcher":
+    def of(
+        cls, representation: BaseRepresentation, loss: Loss, survey: Survey, reference: Reference
+    ) -> "Matcher":
+        loss = representation._own_loss(loss)
         if not loss.adjusts:
-            confounded = np.zeros(len(reference.classes), bool)
+            confounded = np.zeros(len(survey.classes), bool)
         elif not isinstance(representation, LikelihoodRepresentation):
             tally, templates = representation.class_tally_, representation.templates_
             confounded = dependent_classes(templates)
-            sizes = tally["weight"] ** 2 / tally["weight_squared"]
+            sizes = effective_size(tally)
             if np.count_nonzero(sizes >= ALIKE_EVENTS) > 1:
-                variances = representation._entry_variances(reference)
+                variances = representation._entry_variances(survey)
                 confounded |= alike_classes(templates, variances, sizes)
         else:
-            rows = reference.first_of_each(8)
-            confounded = dependent_classes(representation.densities(reference.values[rows]).T)
-        return cls(representation, loss, confounded)
+            rows = survey.first_of_each(8)
+            confounded = dependent_classes(representation.densities(survey.values[rows]).T)
+        return cls(representation, loss, confounded, ErrorModel(representation, loss, reference))
 
-    def match(self, tally: Tally) -> Solution:
-        """Each group's fractions, NaN if it is empty, and whether the search converged."""
+    def match(self, tally: Tally) -> Matched:
         fractions = np.full((len(tally["n_events"]), len(self.confounded)), np.nan)
         converged = np.zeros(len(fractions), bool)
         filled = np.flatnonzero(tally["weight"] > 0)
@@ -54,23 +77,52 @@ class Matcher:
         solved = map_in_threads(partial(self._match_batch, tally), batches)
         for rows, solution in zip(batches, solved, strict=True):
             fractions[rows], converged[rows] = solution
-        return fractions, converged
+        return Matched(tally, fractions, converged, lambda points: tally)
 
-    def report(
-        self, tally: Tally, fractions: NDArray[np.float64], converged: NDArray[np.bool_]
-    ) -> dict[str, Any]:
+    def point_estimates(self, matched: Matched) -> dict[str, Any]:
         """`status`, and `fraction` with NaN wherever there is no answer."""
-        status = np.where((fractions == 0).any(axis=1), "boundary", "ok").astype(STATUS_DTYPE)
+        on_edge = (matched.fractions == 0).any(axis=1)
+        status = np.where(on_edge, "boundary", "ok").astype(STATUS_DTYPE)
         status[np.full(len(status), self.confounded.any())] = "unidentifiable"
-        status[~converged] = "not_converged"
-        status[~(tally["weight"] > 0)] = "empty"
-        known = (converged & (tally["weight"] > 0))[:, None] & ~self.confounded
-        return {"fraction": np.where(known, fractions, np.nan), "status": status}
+        status[~matched.converged] = "not_converged"
+        status[~(matched.counts["weight"] > 0)] = "empty"
+        return {"fraction": np.where(self.confounded, np.nan, matched.solved), "status": status}
+
+    def full_estimates(self, matched: Matched, z: float) -> dict[str, Any]:
+        counts, hidden = matched.counts, self.confounded
+        fraction, status = self.point_estimates(matched).values()
+        errors = self.error_model.errors(counts, matched.solved, matched.sums_at, z)
+        status[(errors["p_value"] < POOR_FIT) & ~hidden.any()] = "poor_fit"
+        covariance = np.where(hidden | hidden[:, None], np.nan, errors["covariance"])
+        # Of classes that cannot be told apart, each may be anything up to their sum.
+        together = np.minimum(errors["upper"][:, hidden].sum(axis=1, keepdims=True), 1)
+        weight = np.where(counts["weight"] > 0, counts["weight"], np.inf)[:, None]
+        strays = self.representation._strays(counts.sums.get("total", weight) / weight)
+        return {
+            "fraction": fraction,
+            "stderr": np.sqrt(np.maximum(np.einsum("gii->gi", covariance), 0)),
+            "lower": np.where(hidden, 0 * together, errors["lower"]),
+            "upper": np.where(hidden, together, errors["upper"]),
+            "covariance": covariance,
+            "yield": fraction * counts["weight"][:, None],
+            "n_events": counts["n_events"],
+            "n_effective": effective_size(counts),
+            "n_omitted": counts["n_omitted"],
+            **{name: np.rint(share * counts["n_events"]) for name, share in strays.items()},
+            "p_value": errors["p_value"],
+            "misfit": errors["misfit"],
+            "status": status,
+        }
 
     def _match_batch(self, tally: Tally, rows: NDArray[np.intp]) -> Solution:
-        representation = self.representation
-        targets = representation._describe(tally["total"][rows] / tally["weight"][rows, None])
+        representation, part = self.representation, tally.select(rows)
+        variances: Any = None
+        if self.loss.needs_variances:
+            variances = tuple(
+                map(representation._bin_variances, (representation.class_tally_, part))
+            )
+        templates, targets = representation.templates_, representation._descriptors(part)
         fractions, converged = match(
-            self.loss, representation._views, representation.templates_, targets
+            self.loss, representation._views, templates, targets, variances
         )
         return median_of_views(fractions), converged

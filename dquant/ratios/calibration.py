@@ -28,9 +28,11 @@ class Calibration:
         return np.ascontiguousarray(softmax_columns(self.logits(posteriors)).T)
 
 
-def log_posteriors(posteriors: NDArray[Any]) -> NDArray[np.float64]:
+def log_posteriors(
+    posteriors: NDArray[Any], floor: float = SMALLEST_POSTERIOR
+) -> NDArray[np.float64]:
     """As (class, event), so that steps across classes are long vector loops."""
-    logs = np.maximum(posteriors.T, SMALLEST_POSTERIOR, dtype=np.float64, order="C")
+    logs = np.maximum(posteriors.T, floor, dtype=np.float64, order="C")
     return np.log(logs, out=logs)
 
 

@@ -1,9 +1,11 @@
 """What all representations share: fitting, weights, groups, Dask and errors."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, eye_array
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
@@ -15,6 +17,7 @@ from dquant.events.tally import Tally
 from dquant.kernels.rows import group_sums, require_finite
 from dquant.matching.losses import Loss
 from dquant.matching.solve import View
+from dquant.representations.reference import N_FOLDS, Reference, read_reference
 from dquant.representations.summation import Scorer, Summation, tally_events
 from dquant.representations.survey import Survey, survey_reference
 
@@ -76,7 +79,9 @@ class BaseRepresentation(BaseEstimator):
             raise ValueError("The sample is empty: it needs events of positive total weight.")
         return self._descriptors(tally)[0]
 
-    def _fit(self, events: Events, intake: Intake, scorer: Scorer | None, survey: Survey) -> None:
+    def _fit(
+        self, events: Events, intake: Intake, scorer: Scorer | None, survey: Survey
+    ) -> Reference:
         """`survey` holds what `intake` and `scorer` make of `events`."""
         self.__dict__.pop("class_tally_", None)  # A failed fit must not leave half of an old one.
         self.classes_, self.columns_ = survey.classes, survey.columns
@@ -86,17 +91,23 @@ class BaseRepresentation(BaseEstimator):
         self.prepare(survey)
         self.n_sums_ = self._count_sums(survey)
         if not self._mergeable:
-            return
+            return Reference.of_sample(survey, survey.values)
         if survey.complete:  # No need to read or score the reference again.
             keys = {LABEL: survey.codes}
             events, scorer = Events(events.name, survey.values, None, survey.weight, keys), None
             intake = Intake.of(events, "raise")
-        summation = Summation(intake, scorer, self, squares=True)
-        [tally] = tally_events([(summation, events)], f"fit-{type(self).__name__}")
+            survey = replace(survey, classes=np.arange(len(survey.classes)))
+        reference = read_reference(Summation(intake, scorer, self, squares=True), events, survey)
+        assert reference.folds is not None
+        sums = reference.folds.sums
+        tally = Tally(
+            {name: a.reshape(-1, N_FOLDS, *a.shape[1:]).sum(axis=1) for name, a in sums.items()}
+        )
         class_means = tally["total"] / tally["weight"][:, None]
         self._settle(class_means)
         self.templates_ = self._templates(class_means)
         self.class_tally_ = tally
+        return reference
 
     @property
     def class_representations_(self) -> Any:
@@ -156,6 +167,27 @@ class BaseRepresentation(BaseEstimator):
             [self._describe(self._contributions(reference.values[r])).var(0) for r in rows]
         )
 
+    def _design(self, values: NDArray[Any]) -> Any:
+        """`_contributions`, or near enough for variances, and perhaps sparse."""
+        return self._contributions(values)
+
+    def _probes(self, class_means: NDArray[np.float64]) -> tuple[Any, int]:
+        """A matrix from sums to summaries that can show a poor fit, and how many to keep."""
+        return eye_array(self.n_sums_, format="csr"), len(class_means) + 15
+
+    def _bin_variances(self, tally: Tally) -> NDArray[np.float64]:
+        raise ValueError(f'The "template" loss needs a histogram, not a {type(self).__name__}.')
+
+    def _held_out(self, reference: Reference) -> Reference:
+        return reference
+
+    def _strays(self, means: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+        """The share of each group that is out of range, or that no class supports."""
+        return dict.fromkeys(("n_out_of_range", "n_unsupported"), np.full(len(means), np.nan))
+
+    def _own_loss(self, loss: Loss) -> Loss:
+        return loss
+
     def _for_loss(self, loss: Loss) -> "BaseRepresentation":
         return self
 
@@ -173,6 +205,12 @@ class BaseRepresentation(BaseEstimator):
                 f"for {len(values)} events its shape was {result.shape}."
             )
         return result
+
+
+def one_hot(places: NDArray[np.intp], width: int) -> csr_array:
+    """A row for each row of `places`, with ones at those places."""
+    starts = np.arange(0, places.size + 1, places.shape[1])
+    return csr_array((np.ones(places.size), places.ravel(), starts), shape=(len(places), width))
 
 
 def require_dense(events: Events) -> None:

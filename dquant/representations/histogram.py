@@ -8,10 +8,11 @@ from scipy.sparse import csr_array
 
 from dquant.checks import check_choice, check_integer, listing
 from dquant.events.groups import Groups
+from dquant.events.tally import Tally
 from dquant.kernels.histogram import Binner
 from dquant.kernels.rows import require_finite
 from dquant.matching.solve import View
-from dquant.representations.base import BaseRepresentation
+from dquant.representations.base import BaseRepresentation, one_hot
 from dquant.representations.survey import Survey
 
 MAX_BINS = 10**7
@@ -80,14 +81,17 @@ class HistogramRepresentation(BaseRepresentation):
             np.unique(np.concatenate([e[:-1] for e in edges] + [[_just_above(edges[0][-1])]]))
             for edges in self.edges_
         ]
+        self._firsts = np.cumsum([0, *(len(edges) + 1 for edges in self._cell_edges)])
         self._binners: dict[Any, Binner] = {}
         self._linear = _coarsening(self._cell_edges, self.edges_)
-        widths = np.tile(counts, len(self.selected_))
-        self._floor = np.repeat(SMOOTHING / widths, widths) if self.laplace_smoothing else None
-        starts = np.arange(len(self.selected_))[:, None] * sum(counts)
+        widths = np.array([[len(e) - 1 for e in edges] for edges in self.edges_])
+        self._floor = (
+            np.repeat(SMOOTHING / widths, widths.ravel()) if self.laplace_smoothing else None
+        )
+        starts = np.arange(len(self.selected_))[:, None] * widths[0].sum()
         self._view_list = [
             View((starts + first + np.arange(n)).ravel(), n * np.arange(len(starts) + 1))
-            for first, n in zip(np.cumsum([0, *counts]), counts, strict=False)
+            for first, n in zip(np.cumsum([0, *widths[0]]), widths[0], strict=False)
         ]
 
     def embed(self, X: NDArray[np.float64]) -> NDArray[Any]:
@@ -119,6 +123,44 @@ class HistogramRepresentation(BaseRepresentation):
 
     def _entry_variances(self, reference: Survey) -> NDArray[np.float64]:
         return np.abs(self.templates_ * (1 - self.templates_))
+
+    def _bin_variances(self, tally: Tally) -> NDArray[np.float64]:
+        return super()._describe(tally["total_squared"] / tally["weight"][:, None] ** 2.0)
+
+    def _design(self, values: NDArray[Any]) -> csr_array:
+        cells = [
+            first + np.searchsorted(edges, values[:, column], side="right")
+            for first, edges, column in zip(
+                self._firsts, self._cell_edges, self.selected_, strict=False
+            )
+        ]
+        return one_hot(np.column_stack(cells), self.n_sums_)
+
+    def _probes(self, class_means: NDArray[np.float64]) -> tuple[Any, int]:
+        """Neighbouring cells, joined into parts of about equal mass."""
+        most = max(48, 3 * len(class_means))
+        n_parts = int(np.clip(most // len(self.selected_), 4, max(16, 3 * len(class_means))))
+        parts = []
+        for mass in np.split(np.abs(class_means).sum(axis=0), self._firsts[1:-1]):
+            filled = np.flatnonzero(mass)
+            middles = (np.cumsum(mass) - mass / 2)[filled] / mass.sum()
+            places = np.arange(len(filled)) if len(filled) <= n_parts else middles * n_parts
+            # An empty cell goes with the next one that is not.
+            following = np.searchsorted(filled, np.arange(len(mass))).clip(max=len(filled) - 1)
+            parts.append(len(parts) * n_parts + places[following].astype(int).clip(max=n_parts - 1))
+        return one_hot(np.concatenate(parts)[:, None], len(parts) * n_parts), most
+
+    def _strays(self, means: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+        """In the column that has the most, since one event may stray in several."""
+        unseen = ~self.class_tally_["total_squared"].any(axis=0)
+        outside = np.isin(np.arange(self.n_sums_), [self._firsts[:-1], self._firsts[1:] - 1])
+        coarsest = self._linear[min(self._views, key=lambda view: len(view.entries)).entries]
+        in_empty_bin = coarsest.T @ (coarsest @ ~unseen == 0) > 0
+        cells = {"n_out_of_range": outside, "n_unsupported": in_empty_bin | (outside & unseen)}
+        return {
+            name: np.add.reduceat(means * marked, self._firsts[:-1], axis=1).max(axis=1)
+            for name, marked in cells.items()
+        }
 
     @property
     def _views(self) -> list[View]:

@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import diags_array
 
-from dquant.matching.losses import LOSSES, Loss
+from dquant.matching.losses import Loss
+from dquant.matching.registry import LOSSES
 from dquant.representations.base import BaseRepresentation
 from dquant.representations.density import UNDERFLOW, ClassDensity, Smoother
 from dquant.representations.kernel_mean import KernelMeanRepresentation
-from dquant.representations.likelihood import LikelihoodRepresentation
+from dquant.representations.likelihood import LikelihoodRepresentation, normalised
 from dquant.representations.pairwise import Centres
+from dquant.representations.reference import Reference
 from dquant.representations.smooth import SmoothRepresentation, simplex_grid, simplex_nodes
 from dquant.representations.survey import Survey
 
@@ -129,8 +131,9 @@ class KDELikelihood(LikelihoodRepresentation, KDERepresentation):
     def prepare(self, reference: Survey) -> None:
         self._learn_densities(reference)
         grid = self._grid(reference)
-        if grid is None and not self.exact:
-            self._densities = self._densities.thinned(LIKELIHOOD_CENTRES)
+        if grid is None:
+            self._sample = reference if self.exact else reference.thinned(LIKELIHOOD_CENTRES)
+            self._densities = Centres.of(self._sample)
         self._choose("exact", len(self._densities), grid)
 
     def densities(self, values: NDArray[Any]) -> NDArray[np.float64]:
@@ -146,6 +149,16 @@ class KDELikelihood(LikelihoodRepresentation, KDERepresentation):
             )
             densities[far] = np.exp(logs - logs.max(axis=1, keepdims=True, initial=-1e300))
         return densities
+
+    def _held_out(self, reference: Reference) -> Reference:
+        """A reference event must not count toward its own density."""
+        if self._mergeable:
+            return reference
+        sample, share = self._sample, self._sample.shares
+        densities = self._densities.class_means(self._smoother.function, sample.values)
+        own = np.arange(len(share)), sample.codes
+        densities[own] = (densities[own] - share * (1 + 1e-12)) / np.maximum(1 - share, 0.1)
+        return Reference.of_sample(sample, normalised(np.maximum(densities, 0)))
 
     def _node_densities(self, class_means: NDArray[np.float64]) -> NDArray[np.float64]:
         assert self.grid_ is not None

@@ -1,5 +1,6 @@
 """Representations whose mixture is fitted by maximum likelihood over single events."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ from numpy.typing import NDArray
 from dquant.checks import check_choice
 from dquant.events.groups import Groups
 from dquant.kernels.grid import MAX_DIMENSIONS, Grid
-from dquant.ratios import ratios_from_posteriors
+from dquant.ratios import ratios_from_posteriors, scores_from_components
 from dquant.ratios.calibration import Calibration, fit_calibration, log_posteriors
+from dquant.representations.base import one_hot
+from dquant.representations.reference import Reference
 from dquant.representations.smooth import SmoothRepresentation
 from dquant.representations.survey import Survey
 
@@ -47,6 +50,24 @@ class LikelihoodRepresentation(SmoothRepresentation):
         assert self.grid_ is not None
         return self.grid_.spread(self._coordinates(values), weights, groups.codes, len(groups))
 
+    def _design(self, values: NDArray[Any]) -> Any:
+        assert self.grid_ is not None
+        return one_hot(self.grid_.nearest(self._coordinates(values))[:, None], self.grid_.size)
+
+    def _probes(self, class_means: NDArray[np.float64]) -> tuple[Any, int]:
+        probes = _powers(normalised(self.templates_.T))
+        return probes, probes.shape[1]
+
+    def _held_out(self, reference: Reference) -> Reference:
+        """Without a grid, the rows' densities stand in for their values."""
+        if self._mergeable:
+            return reference
+        return replace(reference, values=normalised(self.densities(reference.values)))
+
+    def _scores(self, densities: NDArray[Any], fractions: NDArray[Any]) -> NDArray[np.float64]:
+        """What an event contributes without a grid: its scores at `fractions`, then probes."""
+        return np.hstack([scores_from_components(densities, fractions), _powers(densities)])
+
     def _settle(self, class_means: NDArray[np.float64]) -> None:
         """The descriptor is the node weights as they are."""
 
@@ -54,6 +75,19 @@ class LikelihoodRepresentation(SmoothRepresentation):
         densities = self._node_densities(class_means)
         largest = densities.max(axis=0)
         return densities / np.where(largest > 0, largest, 1)
+
+
+def normalised(densities: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Rows of unit sum. An event that no class supports favours none."""
+    totals = (densities @ np.ones(densities.shape[1]))[:, None]
+    return np.divide(
+        densities, totals, np.full(densities.shape, 1 / densities.shape[1]), where=totals > 0
+    )
+
+
+def _powers(shares: NDArray[np.float64]) -> NDArray[np.float64]:
+    squares = shares * shares
+    return np.hstack([shares, squares, squares * squares])
 
 
 class RatioLikelihood(LikelihoodRepresentation):

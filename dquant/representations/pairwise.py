@@ -64,16 +64,10 @@ class Centres:
 
     @classmethod
     def of(cls, reference: Survey) -> "Centres":
-        order = np.argsort(reference.codes, kind="stable")
-        codes, hashes = reference.codes[order], reference.hashes[order]
-        starts = np.flatnonzero(np.append(True, (np.diff(codes) != 0) | (np.diff(hashes) != 0)))
-        weight = np.ones(len(order)) if reference.weight is None else reference.weight[order]
-        weights, codes = np.add.reduceat(weight, starts), codes[starts]
-        return cls(
-            reference.values[order[starts]].astype(np.float64),
-            weights / np.bincount(codes, weights)[codes],
-            np.searchsorted(codes, np.arange(len(reference.classes) + 1)),
-        )
+        distinct = reference.distinct()
+        order = np.argsort(distinct.codes, kind="stable")
+        bounds = np.searchsorted(distinct.codes[order], np.arange(len(reference.classes) + 1))
+        return cls(distinct.values[order].astype(np.float64), distinct.shares[order], bounds)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -86,16 +80,6 @@ class Centres:
         """The mean of the function between each event and each class."""
         sums = [function.sums(values, self.values[k], self.weights[k]) for k in self.classes]
         return np.column_stack(sums)
-
-    def thinned(self, most: int) -> "Centres":
-        """About `most` of the events, with small classes kept whole."""
-        if len(self) <= most:
-            return self
-        sizes = np.diff(self.bounds)
-        sizes = np.maximum(sizes * most // len(self), np.minimum(sizes, most // len(sizes)))
-        kept = [slice(first, first + size) for first, size in zip(self.bounds, sizes, strict=False)]
-        weights = np.concatenate([self.weights[k] / self.weights[k].sum() for k in kept])
-        return Centres(np.vstack([self.values[k] for k in kept]), weights, np.cumsum([0, *sizes]))
 
     def few(self, most: int) -> NDArray[np.float64]:
         """All the events, or about `most` of them with equally many from each class."""

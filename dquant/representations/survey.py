@@ -61,15 +61,29 @@ class Survey:
     def rehashed(self, seed: int = 0) -> "Survey":
         """The sample in the order of the hashes of its present values."""
         hashes = hash_rows(self.values, seed)
-        order = np.lexsort((self.codes, hashes))
-        weight = None if self.weight is None else self.weight[order]
-        return replace(
-            self,
-            values=self.values[order],
-            codes=self.codes[order],
-            weight=weight,
-            hashes=hashes[order],
+        return replace(self, hashes=hashes)._select(np.lexsort((self.codes, hashes)))
+
+    def distinct(self) -> "Survey":
+        """The sample with each repeated event once, at its total weight."""
+        starts = np.flatnonzero(
+            np.append(True, np.diff(self.hashes).astype(bool) | np.diff(self.codes).astype(bool))
         )
+        weight = np.add.reduceat(
+            np.ones(len(self.codes)) if self.weight is None else self.weight, starts
+        )
+        return replace(self._select(starts), weight=weight)
+
+    def thinned(self, most: int) -> "Survey":
+        """About `most` of the sample, with small classes kept whole."""
+        if len(self.codes) <= most:
+            return self
+        rows = np.union1d(np.arange(most), self.first_of_each(most // 4 // len(self.classes)))
+        return replace(self._select(rows), complete=False)
+
+    def _select(self, rows: NDArray[np.intp]) -> "Survey":
+        weight = None if self.weight is None else self.weight[rows]
+        values, codes, hashes = self.values[rows], self.codes[rows], self.hashes[rows]
+        return replace(self, values=values, codes=codes, weight=weight, hashes=hashes)
 
     def first_of_each(self, most: int) -> NDArray[np.intp]:
         """Up to `most` rows of each class, class by class."""
@@ -81,6 +95,12 @@ class Survey:
     def n_distinct(self) -> int:
         """Events in the sample, counting repeats once as weights would."""
         return 1 + int(np.count_nonzero(np.diff(self.hashes)))
+
+    @property
+    def shares(self) -> NDArray[np.float64]:
+        """Each event's part of its class's weight."""
+        weight = np.ones(len(self.codes)) if self.weight is None else self.weight
+        return weight / np.bincount(self.codes, weight)[self.codes]
 
     @property
     def mass(self) -> NDArray[np.float64]:
@@ -96,6 +116,7 @@ def survey_reference(
     sample_events: int | None = None,
     posteriors: bool = False,
     keep_all: bool = False,
+    ordered: bool = True,
 ) -> Survey:
     n_events, width = events.values.shape
     stored = events.values.nnz / max(n_events, 1) if hasattr(events.values, "nnz") else width
@@ -104,8 +125,8 @@ def survey_reference(
         size = max(n_events, 1)
         if n_events * stored > MAX_EXACT_VALUES:
             raise ValueError(
-                f"exact=True holds the reference in memory, up to {MAX_EXACT_VALUES:,} values; "
-                f"this one has {n_events * stored:,.0f}. Use the default, or a part of it."
+                f"These events must be held in memory, and the limit is {MAX_EXACT_VALUES:,} values; "
+                f"they have {n_events * stored:,.0f}. Use a part of them, or fit with exact=False."
             )
     rule = _SampleRule(size, min(size / max(n_events, 1), 1.0), seed)
     found = reduce_blocks(
@@ -115,7 +136,7 @@ def survey_reference(
         label="survey",
     )
     classes = _checked_classes(found.tally)
-    return Survey(
+    survey = Survey(
         values=found.values,
         codes=found.codes,
         weight=None if events.weight is None else found.weight,
@@ -126,7 +147,8 @@ def survey_reference(
         low=found.extremes[0],
         high=found.extremes[1],
         complete=rule.rate == 1,
-    ).rehashed(seed)
+    )
+    return survey.rehashed(seed) if ordered else survey
 
 
 @dataclass(frozen=True)
@@ -184,7 +206,7 @@ def _survey_batch(priority: NDArray[Any], posteriors: bool, batch: Batch) -> _Fi
         batch.posteriors()
     require_finite(batch.values)
     groups = batch.groups
-    codes = np.zeros(len(batch), np.intp) if groups.codes is None else groups.codes
+    codes = groups.places(len(batch))
     weight = np.ones(len(batch)) if batch.weight is None else batch.weight
     sums = {
         "weight": np.bincount(codes, weight, len(groups)),

@@ -1,0 +1,144 @@
+"""AutoQuantifier against KDEyML on real data, EMQ against a published table, and efficiency.
+
+QuaPy's KDEyML takes a minute for each large sample. So its class densities are evaluated once on
+the pool, and the same likelihood is maximised for each sample; one sample checks that shortcut.
+Usage: python benchmarks/default_accuracy.py DATA_FOLDER [kdey | table | bound | rare | templates]
+"""
+
+import sys
+from functools import partial
+
+import numpy as np
+import quapy.method.aggregative as aggregative
+from common import load, seconds
+from iminuit import Minuit, cost
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import StandardScaler
+
+import dquant as dq
+from dquant.evaluation import absolute_error, draw_samples
+from dquant.mixture.passes import most_likely
+
+DATASETS = ["magic", "htru2", "dry_bean", "letter", "satellite", "shuttle", "wine_quality", "hipc_w2_1", "hipc_ftv_1"]
+
+
+def split(name):
+    X, y = load(sys.argv[1], name, min_rows=100)
+    known, pool, y, pool_y = train_test_split(X, y, test_size=0.3, stratify=y, random_state=1)
+    scaler = StandardScaler().fit(known)
+    return (scaler.transform(known), y), (scaler.transform(pool), pool_y)
+
+
+def kdey():
+    ratios = {}
+    for name in DATASETS:
+        known, pool = split(name)
+        peer = aggregative.KDEyML(LogisticRegression()).fit(*known)  # Its default classifier.
+        scores = peer.classify(pool[0])
+        densities = np.exp([kde.score_samples(scores) for kde in peer.mix_densities]).T + 1e-12
+        ours = {"same classifier": LogisticRegression(), "defaults": None}
+        ours = {label: dq.AutoQuantifier(model).fit(*known) for label, model in ours.items()}
+        for size, n_samples in ((500, 500), (50_000, 50)):
+            options = {"n_samples": n_samples, "sample_size": size}
+            rows, true = zip(*draw_samples(pool[1], **options), strict=True)
+            theirs = [
+                most_likely(densities, np.bincount(r, minlength=len(scores)))[0] for r in rows
+            ]
+            if size == 500:
+                assert np.abs(peer.predict(pool[0][rows[0]]) - theirs[0]).max() < 2e-3
+            errors = dq.evaluate(ours, *pool, **options).absolute_error.values.mean(axis=1)
+            for label, ratio in zip(
+                ours, errors / absolute_error(true, theirs).mean(), strict=True
+            ):
+                ratios.setdefault(f"{label}, {size:,}", []).append(ratio)
+    print(*DATASETS)
+    for label, each in ratios.items():
+        print(f"{label}: {np.exp(np.log(each).mean()):.2f}", np.round(each, 2))
+
+
+def table():
+    published = {"dry_bean": 0.0043, "letter": 0.0054, "satellite": 0.0095, "wine_quality": 0.0764}
+    grid = {"estimator__C": np.logspace(-3, 3, 7), "estimator__class_weight": [None, "balanced"]}
+    for name, figure in published.items():
+        known, pool = split(name)
+        search = dq.QuantifierSearch(dq.EMQ(LogisticRegression(), calibration=None), grid)
+        error = dq.evaluate(search.fit(*known).best_estimator_, *pool).absolute_error.values.mean()
+        print(
+            f"{name}: {error:.4f}, published {figure} ({error / figure - 1:+.0%})",
+            search.best_params_,
+        )
+
+
+def bound():
+    """Many groups give the spread. The Fisher information comes from the exact posteriors."""
+    n_groups, size = 1000, 50_000
+    known = dq.simulate(2e6, [0.5, 0.5], seed=1).compute()
+    methods = {"given": dq.AutoQuantifier("precomputed"), "default": dq.AutoQuantifier()}
+    methods = {label: method.fit(known) for label, method in methods.items()}
+    ratios = known.posteriors.values
+    for fraction in (0.5, 0.1, 0.01, 0.001):
+        truth = [1 - fraction, fraction]
+        least = (size * 2 * np.mean(np.diff(ratios)[:, 0] ** 2 / (ratios @ truth))) ** -0.5
+        events = dq.simulate(n_groups * size, truth, seed=2)
+        found = dq.estimate(events, methods, by=np.arange(n_groups * size) // size).fraction[..., 1]
+        print(
+            f"{fraction}: spread over the bound",
+            dict(zip(methods, (found.std("group").values / least).round(3).tolist(), strict=True)),
+        )
+
+
+def rare():
+    known = dq.simulate(2e7, [0.9, 0.1], n_features=2, seed=1)
+    methods = {m.__name__: m("precomputed").fit(known) for m in (dq.AutoQuantifier, dq.TemplateFit)}
+    result = dq.estimate(dq.simulate(1e9, [1 - 1e-4, 1e-4], n_features=2), methods)
+    print(result.sel(component=1)[["fraction", "lower", "upper", "p_value"]].to_pandas())
+
+
+def templates():
+    rng, gaps = np.random.default_rng(0), []
+    for trial in range(200):
+        centres, truth = (
+            np.array([0, 1.5, 3.0][: 2 + trial % 2]),
+            rng.dirichlet([4] * (2 + trial % 2)),
+        )
+        y = np.repeat(np.arange(len(centres)), rng.choice([200, 2000]))
+        X, new = (
+            rng.normal(centres[k]).clip(-1.5, 4) for k in (y, rng.choice(len(truth), 3000, p=truth))
+        )
+        w = rng.gamma(3, size=len(y)) if trial % 4 > 1 else np.ones(len(y))
+        ours = dq.TemplateFit(range=(-1.5, 4)).fit(X, y, w).estimate(new)
+        edges = np.linspace(-1.5, 4, 11)
+        sums = [
+            [np.histogram(X[y == k], edges, weights=w[y == k] ** n)[0] for n in (1, 2)]
+            for k in range(len(truth))
+        ]
+        fit = Minuit(
+            cost.Template(np.histogram(new, edges)[0], edges, np.swapaxes(sums, 1, 2)),
+            *3000 * truth,
+        )
+        fit.limits = (0, None)
+        yields = np.array(fit.migrad().values)
+        gaps.append(np.abs((ours.fraction - yields / yields.sum()) / ours.stderr).max())
+    print(
+        f"TemplateFit less iminuit, in standard errors: median {np.median(gaps):.4f}, largest {max(gaps):.3f}"
+    )
+    source, target = (load(sys.argv[1], name) for name in ("hipc_w2_1", "hipc_ftv_1"))
+    for method in (dq.AutoQuantifier, dq.TemplateFit, dq.HDx):
+        result = method().fit(*source).estimate(target[0])
+        print(f"hipc, {method.__name__}: {result.status.item()}, misfit {result.misfit.item():.2f}")
+    known, events = (
+        dq.simulate(2e4, [1 / 3] * 3).compute(),
+        dq.simulate(2e7, [0.2, 0.3, 0.5], seed=1).compute(),
+    )
+    for name in ("AutoQuantifier", "TemplateFit", "HDx", "KDEyML", "KDEyHD", "GPACC", "EMQ"):
+        fitted = getattr(dq, name)().fit(known)
+        plain = seconds(partial(fitted.predict, events), 2)
+        print(
+            f"{name}: {2e7 / plain:.3g} events/s; a first estimate takes {seconds(partial(fitted.estimate, events), 1) / plain:.2f}x"
+        )
+
+
+for part in (kdey, table, bound, rare, templates):
+    if part.__name__ in sys.argv or len(sys.argv) == 2:
+        part()

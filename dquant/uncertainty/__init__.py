@@ -1,0 +1,1 @@
+"""Covariances, intervals and goodness of fit, with the noise of both samples."""

@@ -1,0 +1,169 @@
+"""The errors of a fitted quantifier's estimates."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dquant.events.tally import Tally
+from dquant.matching.losses import Floats, Loss
+from dquant.representations.base import BaseRepresentation
+from dquant.representations.reference import Reference
+from dquant.uncertainty.goodness import Probes, mixture_covariance
+from dquant.uncertainty.influence import Influence, Influences
+from dquant.uncertainty.intervals import score_interval
+from dquant.uncertainty.rows import Rows
+
+BATCH_VALUES = 2**21
+UNSEEN_ERRORS = 2  # A reference that shows no confusion of two classes may hide this many.
+
+# The sums that errors are taken from. Only a likelihood without a tally depends on the points.
+SumsAt = Callable[[Floats], Tally]
+
+
+def effective_size(tally: Tally) -> Floats:
+    """How many unweighted events would be worth as much (Kish)."""
+    weight, squares = tally["weight"].astype(float), tally["weight_squared"]
+    return np.divide(weight**2, squares, np.zeros(len(weight)), where=squares > 0)
+
+
+class ErrorModel:
+    """Nothing is computed until an error is asked for, so `fit` and `predict` do not pay."""
+
+    def __init__(self, representation: BaseRepresentation, loss: Loss, reference: Reference):
+        self._parts = representation, loss, reference
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_parts": self._parts}
+
+    @cached_property
+    def rows(self) -> Rows:
+        representation, _, reference = self._parts
+        return Rows(representation, representation._held_out(reference))
+
+    @cached_property
+    def probes(self) -> Probes:
+        return Probes(self.rows)
+
+    @cached_property
+    def influences(self) -> Influences:
+        return Influences(self.rows, self._parts[1])
+
+    def errors(
+        self, counts: Tally, fractions: Floats, sums_at: SumsAt, z: float
+    ) -> dict[str, Floats]:
+        """Covariance, interval and goodness of fit of each group; NaN where `fractions` are."""
+        n_groups, n = fractions.shape
+        shapes = {"covariance": (n, n), "lower": (n,), "upper": (n,), "p_value": (), "misfit": ()}
+        out = {name: np.full((n_groups, *shape), np.nan) for name, shape in shapes.items()}
+        solved = np.flatnonzero(np.isfinite(fractions).all(axis=1))
+        if not self._parts[1].adjusts or not len(solved):
+            return out
+        points = np.full_like(fractions, 1 / n)
+        points[solved] = self.influences.points(fractions[solved], effective_size(counts)[solved])
+        tally = sums_at(points)
+        per_group = max(
+            tally["total"].shape[1], self.probes.values.shape[1] ** 2, len(self.rows.codes) // 8
+        )
+        for members, influence in self.influences.at(points[solved]):
+            for groups in np.array_split(
+                solved[members], -(-len(members) * per_group // BATCH_VALUES)
+            ):
+                if len(groups):
+                    sample = _Sample(self, influence, tally.select(groups), fractions[groups])
+                    for name, values in sample.errors(z).items():
+                        out[name][groups] = values
+        return out
+
+    def difference(
+        self, counts: Tally, fractions: Floats, sums_at: SumsAt, pair: list[int], z: float
+    ) -> dict[str, Floats]:
+        """The first group's fractions less the second's. Most of the reference's noise cancels."""
+        sizes = effective_size(counts)[pair]
+        point = self.influences.points(
+            fractions[pair].mean(axis=0, keepdims=True), sizes.min(keepdims=True)
+        )
+        [(_, influence)] = self.influences.at(point)
+        tally = sums_at(np.repeat(point, len(fractions), axis=0))
+        sample = _Sample(self, influence, tally.select(pair), fractions[pair])
+        difference, unbiased = -np.diff([sample.fractions, sample.unbiased], axis=1)[:, 0]
+        shared = np.einsum("k,kii->i", unbiased**2, influence.noise)
+        # Newcombe's method: each group adds its own interval's reach on the side that matters.
+        lower, upper = sample.interval(z, with_reference=False)
+        down, up = (sample.centre - lower) ** 2, (upper - sample.centre) ** 2
+        low = unbiased - np.sqrt(down[0] + up[1] + z**2 * shared)
+        high = unbiased + np.sqrt(up[0] + down[1] + z**2 * shared)
+        variance = (
+            np.einsum("gii->i", sample.data_covariance) + shared + (difference - unbiased) ** 2
+        )
+        return {
+            "difference": difference,
+            "stderr": np.sqrt(variance),
+            "lower": np.clip(low, -1, difference),
+            "upper": np.clip(high, difference, 1),
+        }
+
+
+class _Sample:
+    """Groups that share one influence."""
+
+    def __init__(
+        self, model: ErrorModel, influence: Influence, tally: Tally, fractions: Floats
+    ) -> None:
+        self.model, self.influence, self.fractions = model, influence, fractions
+        rows, probes = model.rows, model.probes
+        self.sizes = effective_size(tally)
+        means = tally["total"] / tally["weight"][:, None]
+        self.probes = means @ probes.matrix
+        self.unbiased = means @ influence.matrix + influence.offset
+        self.centre = self.unbiased.clip(0, 1)
+        # The least biased mixture on the simplex, at which variances are taken.
+        self.mixture = self.centre / self.centre.sum(axis=1, keepdims=True)
+        self.masses = {}
+        if rows.signed or "total_squared" in tally.sums:
+            squared = tally["total_squared"] / tally["weight_squared"][:, None] @ probes.matrix
+            self.masses = probes.reweighted(self.mixture, squared, self.sizes)
+        scatter = mixture_covariance(self.mixture, influence.class_means, influence.scatter)
+        self.inflation = np.ones_like(fractions)
+        for group, mass in self.masses.items():
+            shifts = influence.class_means - self.mixture[group] @ influence.class_means
+            vectors = influence.deviations + shifts[rows.codes]
+            before, scatter[group] = np.diag(scatter[group]).copy(), (vectors.T * mass) @ vectors
+            np.divide(np.diag(scatter[group]), before, self.inflation[group], where=before > 1e-20)
+        self.data_covariance = scatter / self.sizes[:, None, None]
+
+    def errors(self, z: float) -> dict[str, Floats]:
+        """The method's distance from its unbiased companion counts as part of its error."""
+        bias = self.fractions - self.mixture
+        covariance = self.data_covariance + np.tensordot(self.mixture**2, self.influence.noise, 1)
+        lower, upper = self.interval(z, with_reference=True)
+        p_value, misfit = self.model.probes.test(self.mixture, self.probes, self.sizes, self.masses)
+        return {
+            "covariance": covariance + bias[:, :, None] * bias[:, None, :],
+            "lower": np.minimum(lower, self.fractions),
+            "upper": np.maximum(upper, self.fractions),
+            "p_value": p_value,
+            "misfit": misfit,
+        }
+
+    def interval(self, z: float, *, with_reference: bool) -> tuple[Floats, Floats]:
+        """Each class's fraction t is varied in turn, with the others kept in proportion."""
+        n = self.fractions.shape[1]
+        others = (self.mixture[:, None, :] + 1e-15) * (1 - np.eye(n))  # (group, varied, class)
+        others /= others.sum(axis=2, keepdims=True)
+        scatter, noise = (
+            np.einsum("kii->ik", a) for a in (self.influence.scatter, self.influence.noise)
+        )
+        sizes = self.model.rows.sizes
+        unseen = UNSEEN_ERRORS * np.where(np.eye(n), 1, 1 / (n - 1)) / sizes**2
+        variances = []
+        for t in (0, 0.5, 1):
+            mixture: NDArray[Any] = t * np.eye(n) + (1 - t) * others
+            variance = ((mixture * scatter).sum(axis=2) + t * (1 - t)) * self.inflation
+            variance /= self.sizes[:, None]
+            variances.append(
+                variance + with_reference * (mixture**2 * (noise + unseen)).sum(axis=2)
+            )
+        return score_interval(self.centre, np.array(variances), z)
