@@ -7,6 +7,7 @@ Usage: python benchmarks/default_accuracy.py DATA_FOLDER [kdey | table | bound |
 
 import sys
 from functools import partial
+from itertools import product
 
 import numpy as np
 import quapy.method.aggregative as aggregative
@@ -20,26 +21,37 @@ import dquant as dq
 from dquant.evaluation import absolute_error, draw_samples
 from dquant.mixture.passes import most_likely
 
-DATASETS = ["magic", "htru2", "dry_bean", "letter", "satellite", "shuttle", "wine_quality", "hipc_w2_1", "hipc_ftv_1"]
+DATASETS = [
+    "magic",
+    "htru2",
+    "dry_bean",
+    "letter",
+    "satellite",
+    "shuttle",
+    "wine_quality",
+    "hipc_w2_1",
+    "hipc_ftv_1",
+]
+SPLITS = 3  # With large samples, the error is mostly the luck of the split.
 
 
-def split(name):
+def split(name, seed=1):
     X, y = load(sys.argv[1], name, min_rows=100)
-    known, pool, y, pool_y = train_test_split(X, y, test_size=0.3, stratify=y, random_state=1)
+    known, pool, y, pool_y = train_test_split(X, y, test_size=0.3, stratify=y, random_state=seed)
     scaler = StandardScaler().fit(known)
     return (scaler.transform(known), y), (scaler.transform(pool), pool_y)
 
 
 def kdey():
-    ratios = {}
-    for name in DATASETS:
-        known, pool = split(name)
+    errors = {}
+    for name, seed in product(DATASETS, range(SPLITS)):
+        known, pool = split(name, seed)
         peer = aggregative.KDEyML(LogisticRegression()).fit(*known)  # Its default classifier.
         scores = peer.classify(pool[0])
         densities = np.exp([kde.score_samples(scores) for kde in peer.mix_densities]).T + 1e-12
         ours = {"same classifier": LogisticRegression(), "defaults": None}
         ours = {label: dq.AutoQuantifier(model).fit(*known) for label, model in ours.items()}
-        for size, n_samples in ((500, 500), (50_000, 50)):
+        for size, n_samples in ((500, 200), (50_000, 20)):
             options = {"n_samples": n_samples, "sample_size": size}
             rows, true = zip(*draw_samples(pool[1], **options), strict=True)
             theirs = [
@@ -47,7 +59,7 @@ def kdey():
             ]
             if size == 500:
                 assert np.abs(peer.predict(pool[0][rows[0]]) - theirs[0]).max() < 2e-3
-            errors = dq.evaluate(ours, *pool, **options).absolute_error.values.mean(axis=1)
+            found = dq.evaluate(ours, *pool, **options).absolute_error.values.mean(axis=1)
             for label, ratio in zip(
                 ours, errors / absolute_error(true, theirs).mean(), strict=True
             ):

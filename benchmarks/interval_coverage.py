@@ -5,14 +5,15 @@ one of a thousand times the reference costs no more than a small one; that needs
 Usage: python benchmarks/interval_coverage.py [TRIALS [METHOD ...]]
 """
 
+import os
 import sys
 from functools import cache
 from itertools import product
+from multiprocessing import get_context
 
 import common  # noqa: F401
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from sklearn.ensemble import RandomForestClassifier
 
 import dquant as dq
@@ -21,10 +22,25 @@ from dquant.mixture.passes import most_likely
 from dquant.mixture.solution import Matched
 from dquant.representations.likelihood import normalised
 
-METHODS = (
-    sys.argv[2:]
-    or ["HDx", "GHDx", "EDx", "MMD_RKHS", "HDy", "DyS", "GHDy", "KDEyML", "KDEyHD", "KDEyCS", "EDy", "GACC", "GPACC", "FM", "EMQ", "TemplateFit", "AutoQuantifier"]
-)
+METHODS = sys.argv[2:] or [
+    "HDx",
+    "GHDx",
+    "EDx",
+    "MMD_RKHS",
+    "HDy",
+    "DyS",
+    "GHDy",
+    "KDEyML",
+    "KDEyHD",
+    "KDEyCS",
+    "EDy",
+    "GACC",
+    "GPACC",
+    "FM",
+    "EMQ",
+    "TemplateFit",
+    "AutoQuantifier",
+]
 POOL, REFERENCE, RATIOS = 4000, 400, (0.1, 1, 30, 1000)  # The first two are for each class.
 TRUTHS = {
     2: {"interior": [0.3, 0.7], "near zero": [0.002, 0.998]},
@@ -55,9 +71,6 @@ def draw(rng, X, y, fractions, size, signed):
 def estimate(quantifier, values, net, gross):
     """`estimate` for samples given as sums of the weights, and of their squares, on the pool."""
     fitted, weights = quantifier.representation_, np.vstack([net, gross]).astype(float)
-    values = (
-        values if quantifier._frontend.scorer is None else quantifier._frontend.scorer.score(values)
-    )
     counts = {"n_events": gross.sum(axis=1), "n_omitted": 0 * gross.sum(axis=1)}
     if signed := (net != gross).any():
         counts.update(weight=net.sum(axis=1) * 1.0, weight_squared=gross.sum(axis=1) * 1.0)
@@ -71,7 +84,11 @@ def estimate(quantifier, values, net, gross):
         )
 
     if fitted._mergeable:
-        return quantifier.solve(tally(fitted._sums(values, weights, Groups())[:, 0]))
+        extended = fitted._with_products() if signed else None
+        sums = (extended or fitted)._sums(values, weights, Groups())[:, 0]
+        if extended:
+            counts["products"] = sums[len(net) :, fitted.n_sums_ :]
+        return quantifier.solve(tally(sums[:, : fitted.n_sums_]))
     densities = normalised(fitted.densities(values))
     solved = [most_likely(densities[w != 0], w[w != 0]) for w in net]
 
@@ -119,8 +136,17 @@ def trial(n_classes, kind, seed):
 
 if __name__ == "__main__":
     trials = int(sys.argv[1]) if sys.argv[1:] else 1000
-    work = product((2, 5), ("plain", "signed", "forest"), range(trials))
-    found = Parallel(-1)(delayed(trial)(*each) for each in work)
+    # Five classes cost three times as much, and give five intervals a trial.
+    seeds = {2: range(trials), 5: range(trials // 4)}
+    work = [
+        (n, kind, seed)
+        for n in seeds
+        for kind in ("plain", "signed", "forest")
+        for seed in seeds[n]
+    ]
+    os.environ.update(OPENBLAS_NUM_THREADS="1", DASK_SCHEDULER="synchronous")
+    with get_context("spawn").Pool() as pool:
+        found = pool.starmap(trial, work, chunksize=1)
     columns = ["method", "classes", "kind", "where", "ratio", "covered", "poor_fit"]
     table = pd.DataFrame([record for records in found for record in records], columns=columns)
     cells = 100 * table.groupby(columns[:5], sort=False)[columns[5:]].mean()
@@ -134,5 +160,5 @@ if __name__ == "__main__":
     print(cells["poor_fit"].groupby("method", sort=False).agg(["mean", "max"]).round(2))
     print(cells["covered"].groupby(["where", "classes", "kind", "ratio"]).mean().unstack().round(1))
     print(
-        "Cells under 93%:", cells["covered"][cells["covered"] < 93].round(1).to_string(), sep="\n"
+        cells["covered"].nsmallest(10).round(1), cells["poor_fit"].nlargest(10).round(1), sep="\n"
     )

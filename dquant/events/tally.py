@@ -26,6 +26,7 @@ class Tally:
     - "n_events", "n_omitted": events summed, and events skipped under `nan_policy="omit"`.
     - "weight", "weight_squared": the sums of w and of w squared.
     - "total", "total_squared": each event's contribution, summed with w and with w squared.
+    - "products": for weighted events and a short descriptor, its outer square summed with w squared.
 
     `n_ungrouped` counts events skipped because their group key was missing. `fingerprint`
     identifies the fitted state; only tallies that share it merge.
@@ -53,6 +54,8 @@ class Tally:
                 f"{other.by or 'nothing'}. Pass the same `by` to both."
             )
         names, groups = {**self.sums, **other.sums}, self.groups
+        if "products" not in self.sums.keys() & other.sums.keys():
+            names.pop("products", None)  # Of no use for a part of the events.
         if groups is None or other.groups is None or groups.equals(other.groups):
             sums = {name: self[name] + other[name] for name in names}
         else:

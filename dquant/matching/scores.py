@@ -16,6 +16,7 @@ from dquant.matching.losses import LEAST_SQUARES, Floats, Loss, Solution
 from dquant.matching.solve import coarse_points, shared_points
 
 ROUNDS = 3
+TYPICAL_SAMPLE = 3000
 REMEMBERED_POINTS = 4096
 
 
@@ -26,7 +27,7 @@ class ScoreMatching(Loss):
     posteriors: Floats
     factors: Floats
     mass: Floats
-    floor: float
+    sizes: Floats  # Of the reference's classes.
     _known: dict[bytes, tuple[Floats, Floats]] = field(default_factory=dict, repr=False)
 
     constant_directions = False
@@ -34,8 +35,9 @@ class ScoreMatching(Loss):
     def minimise(self, templates: Floats, targets: Floats, blocks: NDArray[Any]) -> Solution:
         n = len(templates)
         fractions, converged = np.full((len(targets), n), 1 / n), np.zeros(len(targets), bool)
+        floor = min(10 / self.sizes.sum(), 0.02 / n)
         for _ in range(ROUNDS + 1):  # Each round is consistent; later ones are more precise.
-            for point, rows in shared_points(coarse_points(fractions, self.floor)):
+            for point, rows in shared_points(coarse_points(fractions, floor)):
                 combination, whitening = self._at(point)
                 scores = (
                     combination @ a.reshape(len(a), -1, n) for a in (templates, targets[rows])
@@ -52,7 +54,10 @@ class ScoreMatching(Loss):
         """The combination of the factors, and the whitening of the scores that it gives."""
         if (found := self._known.get(point.tobytes())) is not None:
             return found
-        density = self.posteriors @ point
+        # A class adds noise through the sample, and through its template by its fraction squared.
+        # The sample's real size would do better, but then weights would not equal repeated rows.
+        noise = point * (1 + point * TYPICAL_SAMPLE / self.sizes)
+        density = self.posteriors @ (noise / noise.sum())
         mass = self.mass * density
         normal = (self.factors.T * mass) @ self.factors
         normal.flat[:: len(normal) + 1] *= 1 + 1e-7

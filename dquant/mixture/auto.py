@@ -47,6 +47,7 @@ class ScoreRepresentation(BaseRepresentation):
     """Each calibrated posterior over each frozen mixture's density: scores, up to a scale."""
 
     _takes_posteriors = True
+    _sums_contributions = False
     block_events_ = 2**14
 
     def __init__(self, flexible: bool = True) -> None:
@@ -67,7 +68,7 @@ class ScoreRepresentation(BaseRepresentation):
         self._matching = ScoreMatching(
             *self._parts(distinct.values[rows]),
             mass / np.bincount(codes, mass)[codes],
-            floor=min(10 / len(distinct.codes), 0.02 / n),
+            np.bincount(distinct.codes).astype(float),
         )
 
     def _own_loss(self, loss: Loss) -> Loss:

@@ -1,5 +1,6 @@
 """What all representations share: fitting, weights, groups, Dask and errors."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from dquant.representations.reference import N_FOLDS, Reference, read_reference
 from dquant.representations.summation import Scorer, Summation, tally_events
 from dquant.representations.survey import Survey, survey_reference
 
+PRODUCTS_UP_TO = 8
 TILE_VALUES = 2**17  # Contributions held at a time: about a core's own cache.
 
 
@@ -43,6 +45,7 @@ class BaseRepresentation(BaseEstimator):
     _takes_posteriors = False
     _needs_all_events: Any = False
     _mergeable: Any = True
+    _sums_contributions = True  # Whether `_sums` goes through `_contributions`.
 
     def embed(self, X: NDArray[np.float64]) -> NDArray[Any]:
         """Each event's contribution: (n, n_features) finite values in, (n, length) out.
@@ -147,6 +150,23 @@ class BaseRepresentation(BaseEstimator):
                 "defined for all of them, or rescale the features."
             )
         return sums
+
+    def _with_products(self) -> "BaseRepresentation | None":
+        """A twin whose sums go on with the products of pairs of contributions, if they are few.
+
+        A short descriptor says too little about how weights vary with events to do without them.
+        """
+        n = self.n_sums_
+        if n > PRODUCTS_UP_TO or not self._sums_contributions:
+            return None
+
+        def extended(values: NDArray[Any]) -> NDArray[Any]:
+            own = self._contributions(values).astype(np.float64)
+            return np.hstack([own, np.repeat(own, n, axis=1) * np.tile(own, n)])
+
+        twin = copy(self)
+        twin.__dict__.update(n_sums_=n + n * n, _contributions=extended)
+        return twin
 
     def _describe(self, means: NDArray[np.float64]) -> NDArray[np.float64]:
         """Descriptors from mean sums. The map is affine, so that it commutes with mixing."""

@@ -49,6 +49,8 @@ class HistogramRepresentation(BaseRepresentation):
         `edges_[column][i]` are the edges for `bins[i]`, in the reference's precision.
     """
 
+    _sums_contributions = False
+
     def __init__(
         self,
         bins: Any = (10,),

@@ -21,6 +21,8 @@ class Summable(Protocol):
     n_sums_: int
     block_events_: int | None
 
+    def _with_products(self) -> "Summable | None": ...
+
     def _sums(
         self, values: NDArray[Any], weights: NDArray[Any] | None, groups: Groups
     ) -> NDArray[Any]: ...
@@ -53,7 +55,11 @@ class Summation:
             values = scored[key] = scored[key] if key in scored else self.scorer(batch)
         sums, weights = count_events(batch, self.squares)
         check_tally_size(len(groups), self.representation.n_sums_)
-        totals = list(self.representation._sums(values, weights, groups))
+        extended = self.representation._with_products() if "weight_squared" in sums else None
+        totals = (extended or self.representation)._sums(values, weights, groups)
+        if extended is not None:
+            totals, products = np.split(totals, [self.representation.n_sums_], axis=2)
+            sums["products"] = products[1]
         sums.update(zip(("total", "total_squared"), totals, strict=False))
         return Tally(sums, groups.index, self.fingerprint, batch.n_ungrouped)
 

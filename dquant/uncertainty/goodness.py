@@ -13,7 +13,10 @@ from dquant.matching.losses import Floats
 from dquant.uncertainty.rows import Rows
 
 PROBE_ROWS = 2000
-PSEUDO_EVENTS = 0.5  # Added for each probe, so that a few events in an empty corner are no alarm.
+FAINT = 2e-3
+SECOND_LOOK = 0.05
+SUPPORT = 30  # Events that a probe's variance must rest on.
+PSEUDO_EVENTS = 1  # Added for each probe, so that a few events in an empty corner are no alarm.
 
 
 class Probes:
@@ -22,17 +25,14 @@ class Probes:
     def __init__(self, rows: Rows) -> None:
         self.rows, n = rows, rows.n_classes
         matrix, values, means = self._candidates()
-        pooled = np.atleast_2d(np.cov(values.T, aweights=rows.mass, ddof=0))
-        strengths, directions = np.linalg.eigh(pooled)
-        kept = strengths > 1e-8 * strengths[-1] + 1e-24 * (values**2).mean()
-        whitening = directions[:, kept] / np.sqrt(strengths[kept])
+        whitening, self.one_event = _reliable_directions(values, rows)
         self.matrix, self.values, self.means = (a @ whitening for a in (matrix, values, means))
         deviations = self.values - self.means[rows.codes]
         self.scatter = rows.moments(deviations, rows.mass)
         self.noise = rows.moments(deviations, rows.leverage)
         contrasts, strengths, _ = np.linalg.svd((self.means - self.means.mean(axis=0)).T)
         self.contrasts = contrasts[:, : min(np.count_nonzero(strengths > 1e-9), n - 1)]
-        self.freedom = int(kept.sum()) - self.contrasts.shape[1]
+        self.freedom = whitening.shape[1] - self.contrasts.shape[1]
         self.mass_means = np.array([rows.mass[k] @ self.values[k] for k in rows.classes])
 
     def covariance(self, fractions: Floats) -> Floats:
@@ -65,30 +65,50 @@ class Probes:
         """The p-value, and the effect size: the root of the excess chi-square of an event."""
         if self.freedom < 1:
             return np.full(len(sizes), np.nan), np.full(len(sizes), np.nan)
-        rows, n_probes = self.rows, self.values.shape[1]
+        rows = self.rows
         scatter = self.covariance(fractions)
         for group, mass in masses.items():
             centred = self.values - fractions[group] @ self.means
             scatter[group] = (centred.T * mass) @ centred
         covariance = scatter / sizes[:, None, None] + np.tensordot(fractions**2, self.noise, 1)
-        # Unseen corners matter less where the data's own noise rests on many reference rows.
+        # The last term is for a corner of the sample's variance that the reference rows miss.
         unseen = (
             sizes**-2.0 + fractions**2 @ rows.sizes**-2.0 + fractions @ (1 / rows.sizes) / sizes
         )
-        covariance += np.eye(n_probes) * (PSEUDO_EVENTS * n_probes * unseen + 1e-18)[:, None, None]
+        covariance += self.one_event * (PSEUDO_EVENTS * unseen + 1e-18)[:, None, None]
         residual = observed - fractions @ self.means
-        contrasts = np.broadcast_to(self.contrasts, (len(sizes), *self.contrasts.shape))
+        # Hotelling's correction needs the number of events that the covariance rests on.
+        events = 1 / (fractions**2 @ (1 / rows.counts))
+        chi2 = self._unexplained(residual, covariance)
+        per_event = 1 / sizes + fractions**2 @ (1 / rows.sizes)
+        misfit = np.sqrt(np.maximum(chi2 - self.freedom, 0) * per_event)
+        # A reference that fell short in some region also understates its variance there. Before
+        # raising an alarm, allow for as many events in each region as the sample has.
+        deviations = self.values - self.means[rows.codes]
+        for group in np.flatnonzero(self._p_value(chi2, events) < SECOND_LOOK):
+            share = fractions[group, rows.codes]
+            spread = scatter[group] + self.one_event / rows.counts.sum()
+            excess = (self.values - fractions[group] @ self.means) @ np.linalg.solve(
+                spread, residual[group]
+            )
+            parts = (
+                np.maximum(excess, 0) * share * (rows.mass / sizes[group] + share * rows.leverage)
+            )
+            widened = covariance[group] + (deviations.T * parts) @ deviations
+            chi2[group] = self._unexplained(residual[[group]], widened[None])[0]
+        return self._p_value(chi2, events), misfit
+
+    def _unexplained(self, residual: Floats, covariance: Floats) -> Floats:
+        """The chi-square that is left at the best fractions."""
+        contrasts = np.broadcast_to(self.contrasts, (len(residual), *self.contrasts.shape))
         both = np.concatenate([contrasts, residual[..., None]], axis=2)
-        # The last pivot of this Gram matrix is what the best fractions leave unexplained.
         gram = both.swapaxes(1, 2) @ np.linalg.solve(covariance, both)
         fitted = np.linalg.solve(gram[:, :-1, :-1], gram[:, :-1, -1:])
-        chi2 = np.maximum(gram[:, -1, -1] - (gram[:, -1:, :-1] @ fitted)[:, 0, 0], 0)
-        # Hotelling's correction, since the covariance is itself an estimate.
-        events = 1 / (fractions**2 @ (1 / rows.counts))
+        return np.maximum(gram[:, -1, -1] - (gram[:, -1:, :-1] @ fitted)[:, 0, 0], 0)
+
+    def _p_value(self, chi2: Floats, events: Floats) -> Floats:
         spare = np.maximum(events - self.freedom, events / 2)
-        p_value = fdtrc(self.freedom, spare, chi2 * spare / (self.freedom * events))
-        per_event = 1 / sizes + fractions**2 @ (1 / rows.sizes)
-        return p_value, np.sqrt(np.maximum(chi2 - self.freedom, 0) * per_event)
+        return fdtrc(self.freedom, spare, chi2 * spare / (self.freedom * events))
 
     def _candidates(self) -> tuple[Any, Floats, Floats]:
         """A matrix from sums to candidate probes, with the rows' values and the class means."""
@@ -107,10 +127,34 @@ class Probes:
             )
             values = _dense(representation._design(rows.reference.values[few]) @ matrix)
             matrix = (
-                matrix @ randomized_svd(values - values.mean(axis=0), most, random_state=0)[2].T
+                matrix
+                @ randomized_svd(values - values.mean(axis=0), most, n_iter=1, random_state=0)[2].T
             )
         matrix = _dense(matrix)
         return matrix, rows.project([matrix] * len(rows.fold_sums)), class_means @ matrix
+
+
+def _reliable_directions(values: Floats, rows: Rows) -> tuple[Floats, Floats]:
+    """A whitening of the candidates, and what one event adds along each of its directions.
+
+    A direction whose variance rests on a few events is left out: its tail is unknown.
+    """
+    mass = rows.mass / rows.n_classes
+    centred = values - mass @ values
+    strengths, directions = np.linalg.eigh((centred.T * mass) @ centred)
+    kept = strengths > 1e-8 * strengths[-1] + 1e-24 * (values**2).mean()
+    # Faint directions of smooth features are high-order curves that explode beyond the reference.
+    kept[: -rows.n_classes] &= strengths[: -rows.n_classes] > FAINT * strengths[-1]
+    whitening = directions[:, kept] / np.sqrt(strengths[kept])
+    while True:
+        white = centred @ whitening
+        one_event = (white.T * (mass * (white**2).sum(axis=1))) @ white
+        kurtoses, directions = np.linalg.eigh(one_event)
+        most = max(1 / (mass @ mass) / SUPPORT, 1.5 * (len(kurtoses) + 2))
+        n_kept = max(np.count_nonzero(kurtoses <= most), rows.n_classes)
+        if n_kept >= len(kurtoses):
+            return whitening, one_event
+        whitening = whitening @ directions[:, : max(n_kept, len(kurtoses) * 3 // 4)]
 
 
 def mixture_covariance(fractions: Floats, means: Floats, scatter: Floats) -> Floats:

@@ -16,6 +16,7 @@ from dquant.uncertainty.influence import Influence, Influences
 from dquant.uncertainty.intervals import score_interval
 from dquant.uncertainty.rows import Rows
 
+TRUSTED_SIZE = 100
 BATCH_VALUES = 2**21
 UNSEEN_ERRORS = 2  # A reference that shows no confusion of two classes may hide this many.
 
@@ -126,12 +127,19 @@ class _Sample:
             squared = tally["total_squared"] / tally["weight_squared"][:, None] @ probes.matrix
             self.masses = probes.reweighted(self.mixture, squared, self.sizes)
         scatter = mixture_covariance(self.mixture, influence.class_means, influence.scatter)
-        self.inflation = np.ones_like(fractions)
+        predicted = np.einsum("gii->gi", scatter).copy()
         for group, mass in self.masses.items():
             shifts = influence.class_means - self.mixture[group] @ influence.class_means
             vectors = influence.deviations + shifts[rows.codes]
-            before, scatter[group] = np.diag(scatter[group]).copy(), (vectors.T * mass) @ vectors
-            np.divide(np.diag(scatter[group]), before, self.inflation[group], where=before > 1e-20)
+            scatter[group] = (vectors.T * mass) @ vectors
+        if "products" in tally.sums:
+            # A small sample's own scatter is noisy, so it takes over as the sample grows.
+            trust = (self.sizes / (self.sizes + TRUSTED_SIZE))[:, None, None]
+            scatter += trust * (
+                influence.matrix.T @ _weighted_scatter(tally, means) @ influence.matrix - scatter
+            )
+        found = np.einsum("gii->gi", scatter).clip(0)
+        self.inflation = np.divide(found, predicted, np.ones_like(found), where=predicted > 1e-20)
         self.data_covariance = scatter / self.sizes[:, None, None]
 
     def errors(self, z: float) -> dict[str, Floats]:
@@ -167,3 +175,12 @@ class _Sample:
                 variance + with_reference * (mixture**2 * (noise + unseen)).sum(axis=2)
             )
         return score_interval(self.centre, np.array(variances), z)
+
+
+def _weighted_scatter(tally: Tally, means: Floats) -> Floats:
+    """The covariance of contributions about `means`, under the squared weights."""
+    squares = tally["weight_squared"][:, None]
+    centres = tally["total_squared"] / squares
+    products = (tally["products"] / squares).reshape(*means.shape, -1)
+    shifts = centres - means
+    return products - centres[:, :, None] * centres[:, None] + shifts[:, :, None] * shifts[:, None]
