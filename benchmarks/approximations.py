@@ -68,9 +68,7 @@ def agreement():
                 theirs = list(theirs.values()) if isinstance(theirs, dict) else theirs
                 gaps[name].append(np.abs(ours.predict(sample) - theirs).max())
     for name, found in gaps.items():
-        print(
-            f"{name}: gap median {np.median(found):.0e}, largest {max(found):.0e} ({pairs[name][2]})"
-        )
+        print(f"{name}: median {np.median(found):.0e}, largest {max(found):.0e} ({pairs[name][2]})")
 
 
 def error():

@@ -60,13 +60,13 @@ def kdey():
             if size == 500:
                 assert np.abs(peer.predict(pool[0][rows[0]]) - theirs[0]).max() < 2e-3
             found = dq.evaluate(ours, *pool, **options).absolute_error.values.mean(axis=1)
-            for label, ratio in zip(
-                ours, errors / absolute_error(true, theirs).mean(), strict=True
-            ):
-                ratios.setdefault(f"{label}, {size:,}", []).append(ratio)
+            for label, error in zip(ours, found, strict=True):
+                pair = error, absolute_error(true, theirs).mean()
+                errors.setdefault(f"{label}, {size:,}", []).append(pair)
     print(*DATASETS)
-    for label, each in ratios.items():
-        print(f"{label}: {np.exp(np.log(each).mean()):.2f}", np.round(each, 2))
+    for label, pairs in errors.items():
+        ratios = np.divide(*np.reshape(pairs, (-1, SPLITS, 2)).mean(axis=1).T)
+        print(f"{label}: {np.exp(np.log(ratios).mean()):.2f}", ratios.round(2))
 
 
 def table():
@@ -132,9 +132,7 @@ def templates():
         fit.limits = (0, None)
         yields = np.array(fit.migrad().values)
         gaps.append(np.abs((ours.fraction - yields / yields.sum()) / ours.stderr).max())
-    print(
-        f"TemplateFit less iminuit, in standard errors: median {np.median(gaps):.4f}, largest {max(gaps):.3f}"
-    )
+    print(f"Gap to iminuit over stderr: median {np.median(gaps):.4f}, largest {max(gaps):.3f}")
     source, target = (load(sys.argv[1], name) for name in ("hipc_w2_1", "hipc_ftv_1"))
     for method in (dq.AutoQuantifier, dq.TemplateFit, dq.HDx):
         result = method().fit(*source).estimate(target[0])
@@ -146,9 +144,8 @@ def templates():
     for name in ("AutoQuantifier", "TemplateFit", "HDx", "KDEyML", "KDEyHD", "GPACC", "EMQ"):
         fitted = getattr(dq, name)().fit(known)
         plain = seconds(partial(fitted.predict, events), 2)
-        print(
-            f"{name}: {2e7 / plain:.3g} events/s; a first estimate takes {seconds(partial(fitted.estimate, events), 1) / plain:.2f}x"
-        )
+        ratio = seconds(partial(fitted.estimate, events), 1) / plain
+        print(f"{name}: {2e7 / plain:.3g} events/s; a first estimate takes {ratio:.2f}x")
 
 
 for part in (kdey, table, bound, rare, templates):

@@ -68,9 +68,8 @@ def measure(name, n_classes, n_events, target):
     fits = {label: seconds(partial(peer.fit, X, y), 2) for label, peer in peers.items()}
     if name == "EMQ":  # Ours calibrates by default, which takes held-out posteriors.
         calibrating = aggregative.EMQ(LogisticRegression(), val_split=5, calib="bcts")
-        print(
-            f"{title}, QuaPy's fit with calibration: {seconds(partial(calibrating.fit, X, y), 2):.3f} s"
-        )
+        taken = seconds(partial(calibrating.fit, X, y), 2)
+        print(f"{title}, QuaPy's fit with calibration: {taken:.3f} s")
     others = ", ".join(f"{label} {value:.3f} s" for label, value in fits.items())
     print(f"{title}, fit: {fit:.3f} s; {others}; {min(fits.values()) / fit:.1f}x (target 1x)")
     if name in ON_POSTERIORS:

@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -10,12 +9,12 @@ from dask.system import CPU_COUNT
 from distributed import Client
 
 from dquant.engine import local_cluster, show_progress
-from dquant.mixture import HDx, HDy, estimate
+from dquant.mixture import AutoQuantifier, HDx, estimate
 from dquant.simulation import simulate
 from dquant.storage import open_events, write_events
 
 FRACTIONS = {"electron": 0.25, "muon": 0.05, "pion": 0.70}
-REFERENCE_EVENTS = 1_000_000
+REFERENCE_EVENTS = 200_000
 
 say = partial(print, file=sys.stderr, flush=True)
 
@@ -35,14 +34,11 @@ def run_demo(n_events: int) -> None:
         say(f"Fitting on {REFERENCE_EVENTS:,} labelled events (the first run compiles kernels)")
         equal = dict.fromkeys(FRACTIONS, 1 / len(FRACTIONS))
         reference = simulate(REFERENCE_EVENTS, equal, seed=2)[["features", "label"]].compute()
-        quantifiers = {"HDx": HDx().fit(reference), "HDy": HDy().fit(reference)}
-        estimate(reference, quantifiers)  # Compiles what is left, so that the time below is fair.
+        quantifiers = {method.__name__: method().fit(reference) for method in (AutoQuantifier, HDx)}
 
         say("Estimating with both methods, in one read of the store")
-        started = time.perf_counter()
         result = estimate(open_events(store), quantifiers)
-        say(f"Done in {time.perf_counter() - started:.1f} s\n")
 
-    table = result["fraction"].to_pandas().T.rename_axis(index=None, columns=None)
-    table.insert(0, "true", table.index.map(FRACTIONS))
-    print(table.to_string(float_format="{:.4f}".format))
+    table = result[["fraction", "lower", "upper"]].to_dataframe()
+    table.insert(0, "true", table.index.get_level_values("component").map(FRACTIONS))
+    print(table.reset_index().to_string(index=False, float_format="{:.4f}".format))

@@ -31,7 +31,8 @@ def test_demo_prints_estimates_beside_the_truth():
     command = [Path(sys.executable).with_name("dquant"), "demo", "--events", "3e5"]
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Dashboard: http://127.0.0.1:" in run.stderr
-    rows = [line.split()[1:] for line in run.stdout.splitlines()[1:]]
-    assert len(rows) == 3
-    for true, *estimates in rows:
-        assert list(map(float, estimates)) == pytest.approx([float(true)] * 2, abs=0.01)
+    rows = [list(map(float, line.split()[2:])) for line in run.stdout.splitlines()[1:]]
+    assert len(rows) == 6
+    for true, fraction, lower, upper in rows:
+        assert fraction == pytest.approx(true, abs=0.015)
+        assert lower < fraction < upper

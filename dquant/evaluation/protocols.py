@@ -69,5 +69,5 @@ def _grid(n_classes: int, most: int) -> NDArray[np.float64]:
     return (np.diff(bars, prepend=-1, append=steps + n_classes - 1) - 1) / steps
 
 
-def _whole_events(fractions: NDArray[np.float64], size: int) -> NDArray[np.int64]:
+def _whole_events(fractions: NDArray[np.float64], size: int) -> NDArray[Any]:
     return np.diff(np.rint(np.cumsum(fractions, axis=1) * size).astype(np.int64), prepend=0)

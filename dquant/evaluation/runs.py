@@ -65,7 +65,8 @@ def evaluate(
         seed=seed,
     )
     widest = max(sample_size * pool.values.shape[1], quantifier.representation_.n_sums_)
-    true, found = [], []
+    true: list[NDArray[Any]] = []
+    found = []
     for batch in _batches(samples, max(BATCH_VALUES // widest, 1)):
         rows, fractions = zip(*batch, strict=True)
         true += fractions

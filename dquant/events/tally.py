@@ -26,7 +26,7 @@ class Tally:
     - "n_events", "n_omitted": events summed, and events skipped under `nan_policy="omit"`.
     - "weight", "weight_squared": the sums of w and of w squared.
     - "total", "total_squared": each event's contribution, summed with w and with w squared.
-    - "products": for weighted events and a short descriptor, its outer square summed with w squared.
+    - "products": for weighted events, the outer square of a short contribution, with w squared.
 
     `n_ungrouped` counts events skipped because their group key was missing. `fingerprint`
     identifies the fitted state; only tallies that share it merge.

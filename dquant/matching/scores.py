@@ -39,15 +39,16 @@ class ScoreMatching(Loss):
         for _ in range(ROUNDS + 1):  # Each round is consistent; later ones are more precise.
             for point, rows in shared_points(coarse_points(fractions, floor)):
                 combination, whitening = self._at(point)
-                scores = (
-                    combination @ a.reshape(len(a), -1, n) for a in (templates, targets[rows])
+                known, wanted = (
+                    combination @ each.reshape(len(each), -1, n) @ whitening
+                    for each in (templates, targets[rows])
                 )
                 fractions[rows], converged[rows] = LEAST_SQUARES.minimise(
-                    *(each @ whitening for each in scores), np.array([0, n])
+                    known, wanted, np.array([0, n])
                 )
         return fractions, converged
 
-    def directions(self, templates: Floats, fractions: Floats) -> Floats:
+    def directions(self, templates: Floats, fractions: Floats) -> NDArray[Any]:
         return np.kron(self._at(fractions)[0], np.eye(len(fractions)) - 1 / len(fractions))
 
     def _at(self, point: Floats) -> tuple[Floats, Floats]:

@@ -16,7 +16,7 @@ from dquant.representations import BaseRepresentation, Survey
 TILE_VALUES = 2**16
 
 # For up to so many classes: how rare one class is made, and how rare all but one are.
-_LEVELS = {
+_LEVELS: dict[int, tuple[Any, Any]] = {
     2: (4.0 ** -np.arange(1, 8), []),
     3: (6.0 ** -np.arange(1, 6), 6.0 ** -np.arange(1, 6)),
     8: ([0.25, 0.025, 1e-3], [0.15, 0.01, 5e-4]),

@@ -98,10 +98,10 @@ def _error_terms(
     representation: Any, densities: NDArray[Any], weights: NDArray[Any], point: NDArray[Any]
 ) -> Sums:
     parts = (np.array_split(a, len(weights) // 2**13 + 1) for a in (densities, weights))
-    total, squared = sum(
+    sums: Any = sum(
         [w, w * w] @ representation._scores(d, point) for d, w in zip(*parts, strict=True)
     )
-    return {"total": total, "total_squared": squared}
+    return {"total": sums[0], "total_squared": sums[1]}
 
 
 def _grouped_sums(

@@ -142,7 +142,7 @@ class HistogramRepresentation(BaseRepresentation):
         """Neighbouring cells, joined into parts of about equal mass."""
         most = max(48, 3 * len(class_means))
         n_parts = int(np.clip(most // len(self.selected_), 4, max(16, 3 * len(class_means))))
-        parts = []
+        parts: list[NDArray[Any]] = []
         for mass in np.split(np.abs(class_means).sum(axis=0), self._firsts[1:-1]):
             filled = np.flatnonzero(mass)
             middles = (np.cumsum(mass) - mass / 2)[filled] / mass.sum()

@@ -125,7 +125,7 @@ def survey_reference(
         size = max(n_events, 1)
         if n_events * stored > MAX_EXACT_VALUES:
             raise ValueError(
-                f"These events must be held in memory, and the limit is {MAX_EXACT_VALUES:,} values; "
+                f"These events must fit in memory. The limit is {MAX_EXACT_VALUES:,} values; "
                 f"they have {n_events * stored:,.0f}. Use a part of them, or fit with exact=False."
             )
     rule = _SampleRule(size, min(size / max(n_events, 1), 1.0), seed)

@@ -85,7 +85,7 @@ class Probes:
         # A reference that fell short in some region also understates its variance there. Before
         # raising an alarm, allow for as many events in each region as the sample has.
         deviations = self.values - self.means[rows.codes]
-        for group in np.flatnonzero(self._p_value(chi2, events) < SECOND_LOOK):
+        for group in np.flatnonzero(self._p_value(chi2, events) < SECOND_LOOK).tolist():
             share = fractions[group, rows.codes]
             spread = scatter[group] + self.one_event / rows.counts.sum()
             excess = (self.values - fractions[group] @ self.means) @ np.linalg.solve(
@@ -151,7 +151,7 @@ def _reliable_directions(values: Floats, rows: Rows) -> tuple[Floats, Floats]:
         one_event = (white.T * (mass * (white**2).sum(axis=1))) @ white
         kurtoses, directions = np.linalg.eigh(one_event)
         most = max(1 / (mass @ mass) / SUPPORT, 1.5 * (len(kurtoses) + 2))
-        n_kept = max(np.count_nonzero(kurtoses <= most), rows.n_classes)
+        n_kept = max(int((kurtoses <= most).sum()), rows.n_classes)
         if n_kept >= len(kurtoses):
             return whitening, one_event
         whitening = whitening @ directions[:, : max(n_kept, len(kurtoses) * 3 // 4)]

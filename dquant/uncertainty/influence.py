@@ -75,7 +75,7 @@ class Influences:
             directions = np.vstack([self.loss.directions(templates, point) for point in points])
             by_fold.append(directions.T if linear is None else linear.T @ directions.T)
         vectors, matrix = rows.project(by_fold), np.mean(by_fold, axis=0)
-        means = sum(sums @ each for sums, each in zip(rows.fold_sums, by_fold, strict=True))
+        means: Any = sum(sums @ each for sums, each in zip(rows.fold_sums, by_fold, strict=True))
         for first in range(0, n * len(points), n):
             yield self._normalised(*(a[:, first : first + n] for a in (matrix, vectors, means)))
 
