@@ -68,6 +68,15 @@ def test_a_frozen_classifier_equals_its_own_posteriors():
         dq.HDy(FrozenEstimator(model)).fit(table, known.label + 1)
 
 
+def test_classifiers_that_agree_on_the_reference_alone_do_not_share_scores():
+    X, y = [[0.0], [0.1], [1.0], [1.1]], [0, 0, 1, 1]
+    trees = {
+        cut: DecisionTreeClassifier().fit([[cut - 0.1], [cut + 0.1]], [0, 1]) for cut in (0.3, 0.8)
+    }
+    fitted = {cut: dq.CC(FrozenEstimator(tree)).fit(X, y) for cut, tree in trees.items()}
+    assert_allclose(dq.estimate([[0.5]], fitted).fraction, [[0, 1], [1, 0]])
+
+
 def test_a_pipeline_can_choose_columns_by_name():
     model = make_pipeline(make_column_transformer((StandardScaler(), ["x0", "x2"])), GaussianNB())
     known = reference(2).assign(weight=("event", np.linspace(1, 2, 900)))

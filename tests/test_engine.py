@@ -104,7 +104,7 @@ def test_table_columns_serve_as_label_weight_and_key():
 
     known, events = reference(), weighted_days()
     quantifier = dq.HDx([5, 8]).fit(table(known).assign(label=known.label.values))
-    new = table(events).assign(day=events.day.values, scale=events.weight.values)
+    new = table(events).assign(label=0, day=events.day.values, scale=events.weight.values)
     assert_allclose(quantifier.predict(new, "scale", by="day"), fitted().predict(events, by="day"))
 
 

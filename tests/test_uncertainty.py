@@ -159,6 +159,17 @@ def test_the_bias_of_kdey_enters_its_interval(truth):
     assert result.stderr > 0.025
 
 
+@pytest.mark.parametrize("method", [dq.EMQ, dq.KDEyML])
+def test_a_likelihood_without_a_tally_gives_the_errors_of_one_with(method):
+    events, keys = sample(n=3000), np.arange(3000) // 2990
+    on_grid, in_passes = (
+        make(method, exact=exact).fit(reference(n=3000)).estimate(events, keys == 0, by=keys)
+        for exact in (False, True)
+    )
+    assert list(in_passes.status) == ["ok", "empty"]
+    assert_allclose(in_passes.stderr, on_grid.stderr, rtol=0.1)
+
+
 def test_baselines_give_no_interval_and_level_is_checked():
     fitted = make(dq.PCC).fit(reference())
     assert (

@@ -47,7 +47,7 @@ def as_events(
 ) -> Events:
     """`variable` is taken from a Dataset; None takes its features, or else its posteriors.
 
-    A table's column that is named as weight or key is no value, unless it is among `columns`.
+    A table's label, weight and key columns are no values, unless they are among `columns`.
     """
     if by is None:
         given = {}
@@ -99,6 +99,7 @@ def _assemble(
             columns = array[array.dims[1]].values
         X = array.data
     elif isinstance(X, pd.DataFrame):
+        named += [LABEL] if wanted and LABEL in X else []
         X = X.drop(columns=[n for n in named if n not in wanted]) if named else X
         columns = None if X.columns.equals(pd.RangeIndex(X.shape[1])) else X.columns.to_numpy()
         X = _table_values(X)

@@ -71,7 +71,7 @@ class Frontend:
             return reference
         scored = reference.scored(self.transform(reference.values, intake), self.priors)
         if isinstance(self.scorer, Classifiers):
-            self.scorer.identify(scored.values)
+            self.scorer.identify(scored)
             return scored
         low, high = np.sort(self.transform(np.array([reference.low, reference.high]), intake), 0)
         return replace(scored if intake.order is None else scored.rehashed(), low=low, high=high)

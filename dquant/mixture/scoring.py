@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import cloudpickle
 import joblib
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from dquant.events.batch import Batch
 from dquant.kernels.jit import RejectedValues
 from dquant.kernels.rows import hash_rows, put_rows, require_finite, require_posteriors
 from dquant.mixture.network import as_network
+from dquant.representations.survey import Survey
 
 TILE_VALUES = 2**17  # For networks, whose steps should stay in a core's cache.
 
@@ -52,9 +54,13 @@ class Classifiers:
             as_network(m, order) for m, order in zip(self.models, self._orders, strict=True)
         ]
 
-    def identify(self, posteriors: NDArray[Any]) -> None:
-        """Take the scores of the reference sample as this scorer's identity."""
-        self.fingerprint = joblib.hash((self.seed, posteriors[:10_000].astype(np.float32)))
+    def identify(self, reference: Survey) -> None:
+        """Cross-fitted models follow from their settings and sample; a frozen one is itself."""
+        model = self.models[0]
+        origin = repr(model.get_params()) if len(self.models) > 1 else cloudpickle.dumps(model)
+        scores = reference.values[:10_000].astype(np.float32)
+        parts = type(model).__qualname__, origin, len(self.models), self.seed, scores
+        self.fingerprint = joblib.hash((parts, reference.hashes[:1000]))
 
     def __call__(self, batch: Batch) -> NDArray[np.float64]:
         require_finite(batch.values)

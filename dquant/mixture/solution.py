@@ -97,7 +97,7 @@ class Matcher:
         # Of classes that cannot be told apart, each may be anything up to their sum.
         together = np.minimum(errors["upper"][:, hidden].sum(axis=1, keepdims=True), 1)
         weight = np.where(counts["weight"] > 0, counts["weight"], np.inf)[:, None]
-        strays = self.representation._strays(counts.sums.get("total", weight) / weight)
+        strays = self.representation._strays(counts.sums.get("total", 0) / weight)
         return {
             "fraction": fraction,
             "stderr": np.sqrt(np.maximum(np.einsum("gii->gi", covariance), 0)),
