@@ -139,6 +139,11 @@ def test_units_of_the_features_do_not_matter(method):
     assert_allclose(moved, method().fit(X, y).predict(new), atol=1e-7)
 
 
+def test_a_quantifiers_own_representation_still_checks_its_input():
+    with pytest.raises(ValueError, match="event 1"):
+        make(dq.KDEyHD).fit(reference(2)).representation_.transform([[0.5, 0.5], [np.nan, 1]])
+
+
 def test_a_new_bandwidth_takes_effect():
     quantifier = dq.KDEyML("precomputed").fit(reference())
     before = quantifier.predict(sample())

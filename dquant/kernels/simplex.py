@@ -42,16 +42,6 @@ def minimise(
     return fractions, converged
 
 
-def term_derivatives(
-    mixture: NDArray[Any], target: NDArray[Any], term: int
-) -> tuple[NDArray[np.float64], ...]:
-    """Each entry's loss, with its first and second derivative in the mixture."""
-    mixture, target = (np.array(a, np.float64).ravel() for a in (mixture, target))
-    out = np.empty((3, mixture.size))
-    _term_derivatives(mixture, target, term, out)
-    return tuple(out)
-
-
 def newton_step(
     gradient: NDArray[Any], hessian: NDArray[Any], fractions: NDArray[Any]
 ) -> NDArray[np.float64]:
@@ -93,13 +83,6 @@ def _slope_and_curve(term: int, m: float, q: float) -> tuple[float, float]:
     if term == TOPSOE:
         return np.log(2 / (1 + ratio)), inverse / (1 + ratio)
     return -ratio, inverse
-
-
-@kernel
-def _term_derivatives(mixture: Any, target: Any, term: int, out: Any) -> None:
-    for d in range(mixture.size):
-        out[0, d] = _value(term, mixture[d], target[d])
-        out[1, d], out[2, d] = _slope_and_curve(term, mixture[d], target[d])
 
 
 @summing_kernel

@@ -11,9 +11,10 @@ from dquant.checks import label_order
 from dquant.events.batch import Intake, with_complement
 from dquant.events.inputs import Events, as_events
 from dquant.events.schema import FEATURES, POSTERIORS
-from dquant.mixture.scoring import Classifiers, Precomputed
+from dquant.mixture.scoring import Classifiers
 from dquant.mixture.training import cross_fit
 from dquant.representations.base import require_dense
+from dquant.representations.summation import Precomputed
 from dquant.representations.survey import Survey
 
 

@@ -1,4 +1,4 @@
-"""Posteriors for a block of events: given, or from classifiers."""
+"""Posteriors for a block of events, from classifiers."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,16 +17,6 @@ from dquant.mixture.network import as_network
 from dquant.representations.survey import Survey
 
 TILE_VALUES = 2**17  # For networks, whose steps should stay in a core's cache.
-
-
-@dataclass(frozen=True)
-class Precomputed:
-    """Checks posteriors that come with the events."""
-
-    fingerprint: str = "precomputed"
-
-    def __call__(self, batch: Batch) -> NDArray[Any]:
-        return batch.posteriors()
 
 
 def fold_of(hashes: NDArray[np.uint64], n_folds: int) -> NDArray[np.uint8]:

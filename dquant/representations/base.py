@@ -19,7 +19,7 @@ from dquant.kernels.rows import group_sums, require_finite
 from dquant.matching.losses import Loss
 from dquant.matching.solve import View
 from dquant.representations.reference import N_FOLDS, Reference, read_reference
-from dquant.representations.summation import Scorer, Summation, tally_events
+from dquant.representations.summation import Precomputed, Scorer, Summation, tally_events
 from dquant.representations.survey import Survey, survey_reference
 
 PRODUCTS_UP_TO = 8
@@ -74,10 +74,10 @@ class BaseRepresentation(BaseEstimator):
             raise NotFittedError(f"Call fit on this {type(self).__name__} first.")
         events = as_events(X, self.variable_, sample_weight, columns=self.columns_)
         require_dense(events)
-        intake = Intake.of(
-            events, self.nan_policy, columns=self.columns_, width=self.n_features_in_
-        )
-        [tally] = tally_events([(Summation(intake, None, self), events)], type(self).__name__)
+        shape: Any = {"columns": self.columns_, "width": self.n_features_in_}
+        intake = Intake.of(events, self.nan_policy, posteriors=self._checked, **shape)
+        summation = Summation(intake, Precomputed() if self._checked else None, self)
+        [tally] = tally_events([(summation, events)], type(self).__name__)
         if not tally["weight"][0] > 0:
             raise ValueError("The sample is empty: it needs events of positive total weight.")
         return self._descriptors(tally)[0]

@@ -100,17 +100,8 @@ class KDERepresentation(SmoothRepresentation):
 class KDEOverlap(KernelMeanRepresentation):
     """Dot products are integrals of products of Gaussian KDEs, up to one constant."""
 
-    def __init__(
-        self,
-        bandwidth: Any = 0.1,
-        kernel: str = "gaussian",
-        exact: bool = False,
-        nan_policy: str = "raise",
-    ) -> None:
-        self.bandwidth = bandwidth
-        self.kernel = kernel
-        self.exact = exact
-        self.nan_policy = nan_policy
+    bandwidth: Any
+    __init__ = KDERepresentation.__init__  # type: ignore[assignment]
 
     @property
     def _family(self) -> str:

@@ -38,6 +38,16 @@ class Scorer(Protocol):
 
 
 @dataclass(frozen=True)
+class Precomputed:
+    """Checks posteriors that come with the events."""
+
+    fingerprint: str = "precomputed"
+
+    def __call__(self, batch: Batch) -> NDArray[Any]:
+        return batch.posteriors()
+
+
+@dataclass(frozen=True)
 class Summation:
     """The work on one block for one representation. `squares` adds what error bars need."""
 
