@@ -100,6 +100,20 @@ def test_sparse_equals_dense():
         dq.HDx().fit(scipy.sparse.csr_array(X), known.label)
 
 
+@pytest.mark.parametrize("method", [dq.EMQ, dq.KDEyML, dq.HDy, dq.GACC, dq.AutoQuantifier])
+def test_a_class_of_tiny_weight_is_still_learned(method):
+    known, events = reference(2), sample((0.8, 0.2))
+    skewed = method().fit(known, sample_weight=np.where(known.label, 1e-6, 1))
+    assert_allclose(skewed.predict(events), method().fit(known).predict(events), atol=0.005)
+
+
+def test_many_categories_are_learned():
+    rng = np.random.default_rng(0)
+    y, new = rng.integers(0, 2, 12_000), rng.random(5000) < 0.2
+    X, Z = (2 * rng.integers(0, 150, len(k)) + (k ^ (rng.random(len(k)) < 0.15)) for k in (y, new))
+    assert_allclose(dq.EMQ(DecisionTreeClassifier()).fit(X, y).predict(Z), [0.8, 0.2], atol=0.04)
+
+
 def test_a_categorical_feature_is_learned():
     X, y = np.repeat([0, 1, 0, 1], [90, 10, 20, 80]), np.repeat([0, 1], 100)
     assert_allclose(dq.HDy().fit(X, y).predict(np.repeat([0, 1], [34, 66])), [0.2, 0.8])
@@ -111,6 +125,7 @@ def test_one_score_column_stands_for_two_classes():
     expected = dq.GHDy("precomputed").fit(known).predict(events)
     assert_allclose(fitted.predict(events.posteriors.values[:, 1]), expected)
     assert_allclose(fitted.predict(events.sel(component=[1])), expected)
+    assert_allclose(fitted.predict(pd.DataFrame({"score": events.posteriors[:, 1]})), expected)
     with pytest.raises(ValueError, match="second class"):
         fitted.predict(events.sel(component=[0]))
 

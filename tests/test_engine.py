@@ -119,6 +119,16 @@ def test_missing_weights_and_keys_are_named_or_counted(name):
     assert result.n_omitted.sum() + result.n_ungrouped == 1
 
 
+def test_a_tables_weight_column_and_default_labels():
+    known, events = reference(), weighted_days()
+    table = pd.DataFrame(events.features.values)
+    quantifier = dq.HDx([5, 8]).fit(pd.DataFrame(known.features.values), known.label)
+    shuffled = table[[2, 0, 1]].assign(weight=events.weight.values)
+    assert_allclose(quantifier.predict(shuffled), fitted().predict(events))
+    with pytest.raises(ValueError, match="may be a feature or"):
+        dq.HDx().fit(shuffled, events.label)
+
+
 def test_tallies_of_other_fits_or_keys_refuse():
     events = weighted_days()
     tally = fitted().tally(events)

@@ -170,6 +170,49 @@ def test_a_likelihood_without_a_tally_gives_the_errors_of_one_with(method):
     assert_allclose(in_passes.stderr, on_grid.stderr, rtol=0.1)
 
 
+ON_LEVELS = [dq.AutoQuantifier, dq.TemplateFit, dq.HDy, dq.KDEyML, dq.EMQ, dq.GPACC]
+
+
+def on_levels(method, templates, data):
+    (X, y), levels = from_templates(*templates), np.array([0.213, 0.617, 0.953])
+    fitted = make(method).fit(levels[X.astype(int)], y)
+    return fitted.estimate(levels[from_counts(data).astype(int)].astype("float32"))
+
+
+@pytest.mark.parametrize("method", ON_LEVELS)
+def test_impossible_samples_are_a_poor_fit(method):
+    templates = [8000, 2000, 0], [1000, 9000, 0]
+    assert on_levels(method, templates, [2400, 7600, 0]).status == "ok"
+    result = on_levels(method, templates, [2400, 7600, 500])
+    assert (result.status, result.n_unsupported) == ("poor_fit", 500)
+    beyond = on_levels(method, ([5000, 3000, 2000], [2000, 3000, 5000]), [6500, 3000, 500])
+    assert beyond.status == "poor_fit"
+
+
+@pytest.mark.parametrize("method", [dq.AutoQuantifier, dq.EMQ, dq.KDEyML, dq.GPACC, dq.HDx])
+def test_classes_that_differ_by_noise_alone_are_unidentifiable(method):
+    X = np.random.default_rng(0).beta(3, 3, 4000)
+    assert make(method).fit(X, np.arange(4000) % 2).estimate(X).status == "unidentifiable"
+
+
+@pytest.mark.parametrize("method", [dq.EMQ, dq.KDEyML])
+def test_repeated_posteriors_are_identifiable(method):
+    levels = 0.1 + 0.7 * np.eye(3)
+    X, y = from_templates([80, 10, 10], [10, 80, 10], [10, 10, 80])
+    X = levels[X[:, 0].astype(int)]
+    assert_allclose(make(method).fit(X, y).predict(X), 1 / 3, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", [dq.TemplateFit, dq.KDEyML, dq.KDEyHD, dq.AutoQuantifier])
+def test_a_class_of_three_events_gives_no_false_confidence(method):
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        (X, y), (new, _) = gaussians(rng, 800, 3), gaussians(rng, 4000, 1000)
+        result = make(method).fit(exact_posteriors(X), y).estimate(exact_posteriors(new))
+        assert result.status != "poor_fit"
+        assert result.upper[1] > 0.2
+
+
 def test_baselines_give_no_interval_and_level_is_checked():
     fitted = make(dq.PCC).fit(reference())
     assert (

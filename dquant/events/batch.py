@@ -64,6 +64,12 @@ class Intake:
         """`columns` are the labels wanted, in order; they apply if the events have labels too."""
         check_choice("nan_policy", nan_policy, ("raise", "omit"))
         order = None
+        if (
+            columns is None
+            and events.columns is not None
+            and set(events.columns) == set(range(width or 0))
+        ):
+            columns = np.arange(len(events.columns))  # A table's default labels, rearranged.
         if columns is not None and events.columns is not None:
             order = label_order(events.columns, columns, f"The columns of {events.name!r}")
             order = None if (order == np.arange(len(order))).all() else order

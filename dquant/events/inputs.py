@@ -64,6 +64,12 @@ def as_reference(X: Any, variable: str | None, y: Any, sample_weight: Any) -> Ev
     """Labelled events, whose one key is the class."""
     if y is None and not (isinstance(X, xr.Dataset | xr.DataArray | pd.DataFrame)):
         raise ValueError("fit needs each event's class. Pass y, or a Dataset with a 'label'.")
+    table = isinstance(X, pd.DataFrame) and y is not None and not isinstance(y, str)
+    if table and sample_weight is None and WEIGHT in X:
+        raise ValueError(
+            "The column 'weight' may be a feature or the events' weights. Pass "
+            'sample_weight="weight" for the latter, or rename the column.'
+        )
     return _assemble(X, variable, sample_weight, {LABEL: LABEL if y is None else y})
 
 
@@ -85,7 +91,8 @@ def event_major(X: xr.Dataset | xr.DataArray, variable: str | None) -> xr.DataAr
 def _assemble(
     X: Any, variable: str | None, weight: Any, keys: Mapping[Any, Any], wanted: Any = ()
 ) -> Events:
-    if weight is None and isinstance(X, xr.Dataset | xr.DataArray) and WEIGHT in _variables(X):
+    is_feature = isinstance(X, pd.DataFrame) and WEIGHT in wanted
+    if weight is None and WEIGHT in _variables(X) and not is_feature:
         weight = WEIGHT
     named = [name for name in (weight, *keys.values()) if isinstance(name, str)]
     keys = {name: _per_event(X, key, str(name)) for name, key in keys.items()}

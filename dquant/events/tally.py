@@ -24,6 +24,7 @@ class Tally:
     `tally[name]` is an array whose first axis follows `groups`:
 
     - "n_events", "n_omitted": events summed, and events skipped under `nan_policy="omit"`.
+    - "n_unsupported": if the reference has few distinct values, the events that have another.
     - "weight", "weight_squared": the sums of w and of w squared.
     - "total", "total_squared": each event's contribution, summed with w and with w squared.
     - "products": for weighted events, the outer square of a short contribution, with w squared.

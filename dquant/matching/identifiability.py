@@ -31,7 +31,9 @@ def alike_classes(means: Floats, variances: Floats, n_events: Floats) -> NDArray
         gaps = np.diff(means[pair], axis=0)[0] ** 2
         if noise.any() and not gaps[noise <= 0].any():
             squares = gaps[noise > 0] / noise[noise > 0]
-            alike[pair] |= squares.sum() < chdtri(len(squares), SIGNIFICANCE) and (
-                squares.max() < chdtri(1, SIGNIFICANCE / len(squares))
+            # Only a long descriptor can hide a clear difference in many small ones.
+            spread_thin = len(squares) > 32 and squares.sum() > chdtri(len(squares), SIGNIFICANCE)
+            alike[pair] |= not spread_thin and squares.max() < chdtri(
+                1, SIGNIFICANCE / len(squares)
             )
     return alike

@@ -7,15 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.frozen import FrozenEstimator
 
-from dquant.checks import label_order
+from dquant.checks import listing
 from dquant.events.batch import Intake, with_complement
 from dquant.events.inputs import Events, as_events
 from dquant.events.schema import FEATURES, POSTERIORS
 from dquant.mixture.scoring import Classifiers
 from dquant.mixture.training import cross_fit
 from dquant.representations.base import require_dense
-from dquant.representations.summation import Precomputed
+from dquant.representations.summation import Precomputed, support_keys
 from dquant.representations.survey import Survey
+
+MAX_SUPPORT = 1000
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Frontend:
     width: int
     scorer: Classifiers | Precomputed | None = None
     priors: NDArray[np.float64] | None = None  # Those that the scorer was trained under.
+    support: NDArray[np.uint64] | None = None
 
     @classmethod
     def for_features(cls, reference: Survey) -> "Frontend":
@@ -39,7 +42,7 @@ class Frontend:
 
     @classmethod
     def for_classifier(
-        cls, estimator: Any, reference: Survey, cv: int, seed: int, parallel: bool
+        cls, estimator: Any, reference: Survey, cv: int, seed: int, **options: bool
     ) -> "Frontend":
         if not hasattr(estimator, "predict_proba"):
             raise ValueError(
@@ -48,13 +51,23 @@ class Frontend:
             )
         plain = cls.for_features(reference)
         if not isinstance(estimator, FrozenEstimator):
-            scorer, priors = cross_fit(estimator, reference, cv, seed, parallel=parallel)
+            scorer, priors = cross_fit(estimator, reference, cv, seed, **options)
             return replace(plain, scorer=scorer, priors=priors)
         return replace(
             plain,
             scorer=Classifiers([estimator.estimator], reference.classes, seed),
             columns=getattr(estimator, "feature_names_in_", reference.columns),
         )
+
+    def with_support(self, reference: Survey, intake: Intake) -> "Frontend":
+        """Note the reference's values if they are few and all repeat: any other has no class."""
+        if not reference.complete or reference.n_distinct > min(
+            MAX_SUPPORT, len(reference.codes) / 10
+        ):
+            return self
+        values = reference.values if intake.order is None else reference.values[:, intake.order]
+        known, repeats = np.unique(support_keys(values, intake), return_counts=True)
+        return replace(self, support=known) if repeats.min() > 1 else self
 
     def events(self, X: Any, sample_weight: Any, by: Any) -> Events:
         return as_events(X, self.variable, sample_weight, by, self.columns)
@@ -91,6 +104,10 @@ def _class_columns(events: Events, classes: NDArray[Any]) -> NDArray[Any] | None
         return classes
     spelled = classes.astype(str) if isinstance(events.columns[0], str) else classes
     if len(events.columns) == 1 and len(classes) == 2:
-        label_order(events.columns, spelled[1:], "Posteriors of one column, the second class's,")
+        if events.columns[0] == spelled[0]:
+            raise ValueError(
+                f"A lone column of posteriors must be the second class's, {listing(classes[1:])}; "
+                "this one is labelled as the first's. Pass both columns."
+            )
         return None
     return spelled

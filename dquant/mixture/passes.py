@@ -25,7 +25,7 @@ from dquant.matching.losses import Solution
 from dquant.mixture.solution import Matched
 from dquant.ratios import scores_from_components
 from dquant.representations.likelihood import LikelihoodRepresentation, normalised
-from dquant.representations.summation import Summation, count_events
+from dquant.representations.summation import Summation
 
 PILOT_VALUES = 2**23  # Densities held in memory: 64 MiB.
 MAX_PASSES = 40
@@ -176,7 +176,7 @@ class _Work:
             size = len(batch) if batch.kept is None else len(batch.kept)
             drawn = hash_positions(batch.start, batch.start + size, 0) < self.rate * 2.0**64
             rows = drawn if batch.kept is None else drawn[batch.kept]
-        sums, _ = count_events(batch, squares=True)
+        sums, _ = self.summation.count(batch)
         counts = Tally(sums, batch.groups.index, n_ungrouped=batch.n_ungrouped)
         densities, weights, codes = self._events(batch, rows)
         return _Pilot(counts, [densities], [weights], codes)

@@ -34,7 +34,7 @@ class Perceptron(ClassifierMixin, BaseEstimator):
         deviation[deviation == 0] = 1
         inputs = ((inputs - mean) / deviation).astype(np.float32)
         weight = np.ones(len(X)) if sample_weight is None else sample_weight
-        weight = weight / np.sqrt(np.bincount(codes, weight))[codes]
+        weight = weight * (np.sqrt(np.bincount(codes)) / np.bincount(codes, weight))[codes]
         weight = (weight / weight.mean()).astype(np.float32)
 
         batch = min(BATCH, len(X))

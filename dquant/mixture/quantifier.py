@@ -112,11 +112,12 @@ class Quantifier(BaseEstimator):
         if given or not self._uses_posteriors():
             require_dense(events)
         survey = self._survey(events)
-        self.classes_, self._frontend = survey.classes, self._fit_frontend(survey)
+        self.classes_, self._frontend = survey.classes, self._fit_frontend(survey, loss.adjusts)
         self.n_features_in_ = self._frontend.width
         if representation._needs_all_events and not survey.complete:
             survey = self._survey(events, keep_all=True)
         intake = self._frontend.intake(events, self.nan_policy)
+        self._frontend = self._frontend.with_support(survey, intake)
         survey = self._frontend.apply(survey, intake)
         reference = representation._fit(events, intake, self._frontend.scorer, survey)
         self.representation_ = representation
@@ -222,14 +223,21 @@ class Quantifier(BaseEstimator):
             )
         return survey
 
-    def _fit_frontend(self, survey: Survey) -> Frontend:
+    def _fit_frontend(self, survey: Survey, adjusts: bool) -> Frontend:
         if not self._uses_posteriors():
             return Frontend.for_features(survey)
         if is_precomputed(self.estimator):
             return Frontend.for_posteriors(survey.classes)
         default = self.estimator is None or self.estimator == "default"
         estimator = self._default_classifier(survey) if default else self.estimator
-        return Frontend.for_classifier(estimator, survey, self.cv, self.random_state or 0, default)
+        return Frontend.for_classifier(
+            estimator,
+            survey,
+            self.cv,
+            self.random_state or 0,
+            parallel=default,
+            within_classes=adjusts,
+        )
 
     def _default_classifier(self, reference: Survey) -> Any:
         return linear_classifier(reference)
@@ -259,7 +267,10 @@ class Quantifier(BaseEstimator):
         events = frontend.events(X, sample_weight, by)
         intake = frontend.intake(events, self.nan_policy)
         fitted, squares = self.representation_, squares or self._matcher.loss.needs_variances
-        return Summation(intake, frontend.scorer, fitted, self.fingerprint_, squares), events
+        support = frontend.support if squares else None
+        return Summation(
+            intake, frontend.scorer, fitted, self.fingerprint_, squares, support
+        ), events
 
     def _match_events(self, job: Job) -> Matched:
         if not self.representation_._mergeable:

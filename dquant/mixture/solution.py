@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from dquant.engine.threads import map_in_threads
 from dquant.events.tally import Tally
@@ -16,10 +17,10 @@ from dquant.representations.base import BaseRepresentation
 from dquant.representations.likelihood import LikelihoodRepresentation
 from dquant.representations.reference import Reference
 from dquant.representations.survey import Survey
+from dquant.uncertainty.goodness import POOR_FIT, overruled
 from dquant.uncertainty.model import ErrorModel, SumsAt, effective_size
 
 BATCH_VALUES = 2**18  # Descriptor entries solved at a time.
-POOR_FIT = 1e-3  # The p-value below which a sample is no mixture of the reference classes.
 STATUS_DTYPE = "U14"
 
 
@@ -64,8 +65,11 @@ class Matcher:
                 variances = representation._entry_variances(survey)
                 confounded |= alike_classes(templates, variances, sizes)
         else:
-            rows = survey.first_of_each(8)
-            confounded = dependent_classes(representation.densities(survey.values[rows]).T)
+            distinct = survey.distinct()
+            densities = representation.densities(distinct.values[distinct.first_of_each(32)])
+            confounded = dependent_classes(densities.T)
+            if survey.posteriors:
+                confounded |= _alike_posteriors(survey)
         return cls(representation, loss, confounded, ErrorModel(representation, loss, reference))
 
     def match(self, tally: Tally) -> Matched:
@@ -92,12 +96,18 @@ class Matcher:
         counts, hidden = matched.counts, self.confounded
         fraction, status = self.point_estimates(matched).values()
         errors = self.error_model.errors(counts, matched.solved, matched.sums_at, z)
-        status[(errors["p_value"] < POOR_FIT) & ~hidden.any()] = "poor_fit"
+        weight = np.where(counts["weight"] > 0, counts["weight"], np.inf)[:, None]
+        shares = self.representation._strays(counts.sums.get("total", 0) / weight)
+        strays = {name: np.rint(share * counts["n_events"]) for name, share in shares.items()}
+        if np.isnan(strays["n_unsupported"]).all() and "n_unsupported" in counts.sums:
+            strays["n_unsupported"] = counts["n_unsupported"].astype(float)
+        if self.loss.adjusts:
+            surprise = self.error_model.surprise(counts, strays["n_unsupported"])
+            errors["p_value"] = overruled(errors["p_value"], surprise)
+        status[(errors["p_value"] < POOR_FIT) & np.isin(status, ["ok", "boundary"])] = "poor_fit"
         covariance = np.where(hidden | hidden[:, None], np.nan, errors["covariance"])
         # Of classes that cannot be told apart, each may be anything up to their sum.
         together = np.minimum(errors["upper"][:, hidden].sum(axis=1, keepdims=True), 1)
-        weight = np.where(counts["weight"] > 0, counts["weight"], np.inf)[:, None]
-        strays = self.representation._strays(counts.sums.get("total", 0) / weight)
         return {
             "fraction": fraction,
             "stderr": np.sqrt(np.maximum(np.einsum("gii->gi", covariance), 0)),
@@ -108,7 +118,7 @@ class Matcher:
             "n_events": counts["n_events"],
             "n_effective": effective_size(counts),
             "n_omitted": counts["n_omitted"],
-            **{name: np.rint(share * counts["n_events"]) for name, share in strays.items()},
+            **strays,
             "p_value": errors["p_value"],
             "misfit": errors["misfit"],
             "status": status,
@@ -126,3 +136,16 @@ class Matcher:
             self.loss, representation._views, templates, targets, variances
         )
         return median_of_views(fractions), converged
+
+
+def _alike_posteriors(survey: Survey) -> NDArray[np.bool_]:
+    """A likelihood has no class means to compare, so compare those of its input."""
+    values, shares = survey.values.astype(float), survey.shares
+    average = csr_array((shares, (survey.codes, np.arange(len(shares)))))
+    squares = values * values
+    first, second, fourth = average @ values, average @ squares, average @ squares**2
+    means, variances = (
+        np.hstack([first, second]),
+        np.hstack([second - first**2, fourth - second**2]),
+    )
+    return alike_classes(means, variances, 1 / np.bincount(survey.codes, shares**2))

@@ -39,9 +39,9 @@ class TemplateFit(ClassifierQuantifier):
             return ClassBins(self.bins, bin_edges="auto"), "template"
         return ClassBins(self.bins, self.range), "template"
 
-    def _fit_frontend(self, survey: Survey) -> Frontend:
+    def _fit_frontend(self, survey: Survey, adjusts: bool) -> Frontend:
         if self.estimator is None and survey.values.shape[1] == 1:
             return Frontend.for_features(survey)
         if self.range is not None:
             raise ValueError("range is for a single feature with no estimator. Leave it out.")
-        return super()._fit_frontend(survey)
+        return super()._fit_frontend(survey, adjusts)

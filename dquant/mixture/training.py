@@ -24,7 +24,13 @@ def linear_classifier(reference: Survey) -> Any:
 
 
 def cross_fit(
-    estimator: Any, reference: Survey, n_folds: int, seed: int, *, parallel: bool = False
+    estimator: Any,
+    reference: Survey,
+    n_folds: int,
+    seed: int,
+    *,
+    parallel: bool = False,
+    within_classes: bool = True,
 ) -> tuple[Classifiers, NDArray[np.float64]]:
     """One clone for each fold, and the class priors under which they were trained."""
     if check_integer("cv", n_folds, 2) > MAX_FOLDS:
@@ -39,6 +45,8 @@ def cross_fit(
     always = _never_held_out(reference, folds)
     keywords = _weight_keywords(estimator) if reference.weight is not None else []
     mass = reference.mass / reference.mass.mean() if keywords else np.ones(len(folds))
+    if within_classes:  # A class of tiny weight would otherwise go unlearned, however many rows.
+        mass *= (np.bincount(reference.codes) / np.bincount(reference.codes, mass))[reference.codes]
     names = _names(estimator, reference)
 
     def train(fold: int) -> Any:
@@ -57,10 +65,12 @@ def cross_fit(
 def _never_held_out(reference: Survey, folds: NDArray[Any]) -> NDArray[np.bool_]:
     """Equal events share a fold, but a model must still see every class and every common value.
 
-    A value that makes up a hundredth of the events is a category, which no model can overfit.
+    A value is a category, which no model can overfit, if it makes up a hundredth of the events or
+    recurs in several classes. Other repeats may be copies of one event.
     """
-    _, repeats = np.unique(reference.hashes, return_counts=True)
-    common = np.repeat(repeats >= max(len(folds) / 100, 20), repeats)
+    _, starts, repeats = np.unique(reference.hashes, return_index=True, return_counts=True)
+    shared = reference.codes[starts] != reference.codes[starts + repeats - 1]
+    common = np.repeat(repeats >= np.where(shared, 5, max(len(folds) / 100, 20)), repeats)
     present = np.zeros((len(reference.classes), folds.max() + 1), bool)
     present[reference.codes, folds] = True
     return common | (present.sum(axis=1) == 1)[reference.codes]

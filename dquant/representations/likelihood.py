@@ -109,7 +109,7 @@ class RatioLikelihood(LikelihoodRepresentation):
         self.priors_ = reference.priors
         if self.calibration:
             self.calibration_ = fit_calibration(
-                reference.values, reference.codes, reference.weight, reference.n_distinct
+                reference.values, reference.codes, reference.shares, reference.n_distinct
             )
             self.priors_ = self.calibration_.priors
         dimensions, grid = len(self.priors_) - 1, None

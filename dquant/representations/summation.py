@@ -14,7 +14,7 @@ from dquant.events.block import Block
 from dquant.events.groups import Groups
 from dquant.events.inputs import Events
 from dquant.events.tally import Tally, check_tally_size
-from dquant.kernels.rows import group_sums
+from dquant.kernels.rows import group_sums, hash_rows
 
 
 class Summable(Protocol):
@@ -56,6 +56,22 @@ class Summation:
     representation: Summable
     fingerprint: str = ""
     squares: bool = False
+    support: NDArray[np.uint64] | None = None  # Keys of all the values of a discrete reference.
+
+    def count(self, batch: Batch) -> tuple[dict[str, Any], NDArray[Any] | None]:
+        """The sums that every tally has, and the weightings to sum with: w, perhaps its square."""
+        groups = batch.groups
+        sums: dict[str, Any] = {"n_events": groups.sizes(len(batch))}
+        sums["n_omitted"] = 0 * sums["n_events"] if batch.n_omitted is None else batch.n_omitted
+        if self.support is not None:
+            strays = ~np.isin(support_keys(batch.values, self.intake), self.support)
+            sums["n_unsupported"] = groups.select(strays).sizes(int(strays.sum()))
+        if batch.weight is None:
+            return sums, None
+        weights = np.array([batch.weight, batch.weight**2] if self.squares else [batch.weight])
+        for name, weight in zip(("weight", "weight_squared"), weights, strict=False):
+            sums[name] = group_sums(weight[:, None], None, groups.codes, len(groups))[0, :, 0]
+        return sums, weights
 
     def tally(self, scored: dict[Any, NDArray[Any]], batch: Batch) -> Tally:
         """`scored` shares posteriors among the summations of a block."""
@@ -63,7 +79,7 @@ class Summation:
         if self.scorer is not None:
             key = self.scorer.fingerprint, batch.kept is None
             values = scored[key] = scored[key] if key in scored else self.scorer(batch)
-        sums, weights = count_events(batch, self.squares)
+        sums, weights = self.count(batch)
         check_tally_size(len(groups), self.representation.n_sums_)
         extended = self.representation._with_products() if "weight_squared" in sums else None
         totals = (extended or self.representation)._sums(values, weights, groups)
@@ -74,17 +90,11 @@ class Summation:
         return Tally(sums, groups.index, self.fingerprint, batch.n_ungrouped)
 
 
-def count_events(batch: Batch, squares: bool) -> tuple[dict[str, Any], NDArray[Any] | None]:
-    """The sums that every tally has, and the weightings to sum with: w, and perhaps its square."""
-    groups = batch.groups
-    sums: dict[str, Any] = {"n_events": groups.sizes(len(batch))}
-    sums["n_omitted"] = 0 * sums["n_events"] if batch.n_omitted is None else batch.n_omitted
-    if batch.weight is None:
-        return sums, None
-    weights = np.array([batch.weight, batch.weight**2] if squares else [batch.weight])
-    for name, weight in zip(("weight", "weight_squared"), weights, strict=False):
-        sums[name] = group_sums(weight[:, None], None, groups.codes, len(groups))[0, :, 0]
-    return sums, weights
+def support_keys(values: Any, intake: Intake) -> NDArray[np.uint64]:
+    """Equal for equal events, in any precision, and with or without a redundant first posterior."""
+    with np.errstate(over="ignore"):
+        own = values[:, 1:] if intake.posteriors and values.shape[1] > 1 else values
+        return hash_rows(own.astype(np.float32), 0)
 
 
 def tally_events(jobs: Sequence[tuple[Summation, Events]], label: str) -> list[Tally]:

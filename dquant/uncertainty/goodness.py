@@ -12,6 +12,7 @@ from scipy.special import fdtrc
 from dquant.matching.losses import Floats
 from dquant.uncertainty.rows import Rows
 
+POOR_FIT = 1e-3  # The p-value below which a sample is no mixture of the reference classes.
 PROBE_ROWS = 2000
 FAINT = 2e-3
 SECOND_LOOK = 0.05
@@ -60,9 +61,17 @@ class Probes:
         return masses
 
     def test(
-        self, fractions: Floats, observed: Floats, sizes: Floats, masses: dict[int, Floats]
+        self,
+        fractions: Floats,
+        vague: Floats,
+        observed: Floats,
+        sizes: Floats,
+        masses: dict[int, Floats],
     ) -> tuple[Floats, Floats]:
-        """The p-value, and the effect size: the root of the excess chi-square of an event."""
+        """The p-value, and the effect size: the root of the excess chi-square of an event.
+
+        `vague` is how much there may be of classes whose own scatter is hardly known.
+        """
         if self.freedom < 1:
             return np.full(len(sizes), np.nan), np.full(len(sizes), np.nan)
         rows = self.rows
@@ -76,6 +85,7 @@ class Probes:
             sizes**-2.0 + fractions**2 @ rows.sizes**-2.0 + fractions @ (1 / rows.sizes) / sizes
         )
         covariance += self.one_event * (PSEUDO_EVENTS * unseen + 1e-18)[:, None, None]
+        covariance += self.one_event * (vague**2 @ (1 / rows.sizes))[:, None, None]
         residual = observed - fractions @ self.means
         # Hotelling's correction needs the number of events that the covariance rests on.
         events = 1 / (fractions**2 @ (1 / rows.counts))
@@ -155,6 +165,11 @@ def _reliable_directions(values: Floats, rows: Rows) -> tuple[Floats, Floats]:
         if n_kept >= len(kurtoses):
             return whitening, one_event
         whitening = whitening @ directions[:, : max(n_kept, len(kurtoses) * 3 // 4)]
+
+
+def overruled(p_value: Floats, other: Floats) -> Floats:
+    """Another test's p-value replaces the chi-square's only where it is decisive."""
+    return np.where(other < POOR_FIT / 100, np.fmin(p_value, other), p_value)
 
 
 def mixture_covariance(fractions: Floats, means: Floats, scatter: Floats) -> Floats:

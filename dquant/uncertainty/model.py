@@ -6,19 +6,22 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import betainc, ndtr
 
 from dquant.events.tally import Tally
 from dquant.matching.losses import Floats, Loss
 from dquant.representations.base import BaseRepresentation
 from dquant.representations.reference import Reference
-from dquant.uncertainty.goodness import Probes, mixture_covariance
+from dquant.uncertainty.goodness import Probes, mixture_covariance, overruled
 from dquant.uncertainty.influence import Influence, Influences
 from dquant.uncertainty.intervals import score_interval
 from dquant.uncertainty.rows import Rows
 
 TRUSTED_SIZE = 100
 BATCH_VALUES = 2**21
-UNSEEN_ERRORS = 2  # A reference that shows no confusion of two classes may hide this many.
+UNSEEN_STRAYS = 10
+FEW_EVENTS = 30
+UNSEEN_ERRORS = 3  # A reference that shows no confusion of two classes may hide this many.
 
 # The sums that errors are taken from. Only a likelihood without a tally depends on the points.
 SumsAt = Callable[[Floats], Tally]
@@ -77,6 +80,18 @@ class ErrorModel:
                     for name, values in sample.errors(z).items():
                         out[name][groups] = values
         return out
+
+    def surprise(self, counts: Tally, n_unsupported: Floats) -> Floats:
+        """The chance of so many events where the reference has none.
+
+        Such regions may hold some events' worth of the smallest class: a negative binomial.
+        """
+        sizes = effective_size(counts)
+        strays = n_unsupported * sizes / np.maximum(counts["n_events"], 1)
+        chance = betainc(
+            np.maximum(strays, 1), UNSEEN_STRAYS, sizes / (sizes + self.rows.sizes.min())
+        )
+        return np.where(strays >= 1, chance, np.nan)
 
     def difference(
         self, counts: Tally, fractions: Floats, sums_at: SumsAt, pair: list[int], z: float
@@ -147,7 +162,16 @@ class _Sample:
         bias = self.fractions - self.mixture
         covariance = self.data_covariance + np.tensordot(self.mixture**2, self.influence.noise, 1)
         lower, upper = self.interval(z, with_reference=True)
-        p_value, misfit = self.model.probes.test(self.mixture, self.probes, self.sizes, self.masses)
+        # A class that the reference barely knows may be anywhere, whatever its estimate.
+        vague = (self.model.rows.sizes < FEW_EVENTS) * upper
+        p_value, misfit = self.model.probes.test(
+            self.mixture, vague, self.probes, self.sizes, self.masses
+        )
+        # The chi-square leaves the fractions free, so test apart that none is far below zero.
+        spread = self.interval(3.0, with_reference=True)[1] / 3
+        outside = ndtr(np.minimum(self.unbiased, 0) / (spread + 1e-300)).min(axis=1) * bias.shape[1]
+        # A handful of events may all have missed half of their class.
+        p_value = np.maximum(overruled(p_value, outside), 0.5 ** self.model.rows.sizes.min())
         return {
             "covariance": covariance + bias[:, :, None] * bias[:, None, :],
             "lower": np.minimum(lower, self.fractions),
