@@ -66,6 +66,19 @@ def test_template_fit_keeps_repeated_posteriors_apart_in_any_precision():
     assert result.n_unsupported == 5
 
 
+def test_reference_events_whose_weights_cancel_leave_no_trace():
+    known, ghosts = reference(2), sample((0.5, 0.5), 30_000)
+    X, y = (
+        np.concatenate([d[name] for d in (known, ghosts, ghosts)])
+        for name in ("posteriors", "label")
+    )
+    fitted = dq.AutoQuantifier("precomputed").fit(
+        X, y, np.repeat([1, 1, -1], [900, 30_000, 30_000])
+    )
+    expected = dq.AutoQuantifier("precomputed").fit(known).predict(ghosts)
+    assert_allclose(fitted.predict(ghosts), expected, atol=1e-8)
+
+
 def test_the_template_loss_needs_bins():
     with pytest.raises(ValueError, match="needs a histogram"):
         dq.Quantifier(dq.DistanceRepresentation(), "template").fit(reference()).predict(sample())

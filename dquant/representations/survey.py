@@ -71,7 +71,8 @@ class Survey:
         weight = np.add.reduceat(
             np.ones(len(self.codes)) if self.weight is None else self.weight, starts
         )
-        return replace(self._select(starts), weight=weight)
+        kept = weight != 0  # Signed weights can cancel.
+        return replace(self._select(starts[kept]), weight=weight[kept])
 
     def thinned(self, most: int) -> "Survey":
         """About `most` of the sample, with small classes kept whole."""
