@@ -6,12 +6,13 @@ Needs 8 GB of free disk in the temporary folder, which it gives back. Linux only
 import os
 import shutil
 import tempfile
+from functools import partial
 from operator import add
 from pathlib import Path
 
 import xarray as xr
 from common import peak_megabytes, seconds
-from distributed import Client
+from distributed import Client, LocalCluster
 
 import dquant as dq
 from dquant.engine import reduce_blocks
@@ -36,16 +37,17 @@ def measure(n_events, quantifier, store):
         ),
         "read with xarray": read_with_xarray,
     }
-    with dq.local_cluster(2) as cluster, Client(cluster) as client:
-        fractions = work["HDx"]().fraction.values
-        peaks = list(client.run(peak_megabytes).values())
-        print(f"{n_events:.0e} events: fractions {fractions}, peak MB a worker {peaks}")
-        for name, function in work.items():
-            warm, cold = seconds(function, 3), []
-            for _ in range(2):
+    stock = partial(LocalCluster, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    for kind, start in (("Dask's LocalCluster", stock), ("local_cluster", dq.local_cluster)):
+        with start(n_workers=2) as cluster, Client(cluster) as client:
+            fractions = work["HDx"]().fraction.values
+            peaks = list(client.run(peak_megabytes).values())
+            print(f"{n_events:.0e} events, {kind}: {fractions}, peak MB a worker {peaks}")
+            for name, function in work.items():
+                warm = seconds(function, 2)
                 evict(store)
-                cold.append(seconds(function, 1))
-            print(f"  {name}: {warm:.2f} s from the page cache, {min(cold):.2f} s from disk")
+                cold = seconds(function, 1)
+                print(f"  {name}: {warm:.2f} s from the page cache, {cold:.2f} s from disk")
 
 
 if __name__ == "__main__":

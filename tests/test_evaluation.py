@@ -73,11 +73,11 @@ def test_the_pool_is_scored_once():
 
 def test_search_picks_the_better_setting_and_leaves_its_input_alone():
     model = LogisticRegression()
-    grid = {"bandwidth": [3.0, 0.1], "estimator__C": [0.5]}
+    grid = {"bandwidth": [3.0, 0.1], "estimator__tol": [0.01]}
     search = dq.QuantifierSearch(dq.KDEyML(model), grid, n_samples=30).fit(reference())
-    assert search.best_params_ == {"bandwidth": 0.1, "estimator__C": 0.5}
+    assert search.best_params_ == {"bandwidth": 0.1, "estimator__tol": 0.01}
     assert search.results_["absolute_error"].is_monotonic_decreasing
-    expected = dq.KDEyML(LogisticRegression(C=0.5)).fit(reference()).predict(sample())
+    expected = dq.KDEyML(LogisticRegression(tol=0.01)).fit(reference()).predict(sample())
     assert_allclose(search.predict(sample()), expected)
-    assert model.C == 1
+    assert model.tol == LogisticRegression().tol
     assert not hasattr(model, "coef_")
