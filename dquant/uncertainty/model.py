@@ -20,6 +20,7 @@ from dquant.uncertainty.rows import Rows
 TRUSTED_SIZE = 100
 BATCH_VALUES = 2**21
 UNSEEN_STRAYS = 10
+EXTREME_EVENTS = 5
 FEW_EVENTS = 30
 UNSEEN_ERRORS = 3  # A reference that shows no confusion of two classes may hide this many.
 
@@ -169,7 +170,13 @@ class _Sample:
         )
         # The chi-square leaves the fractions free, so test apart that none is far below zero.
         spread = self.interval(3.0, with_reference=True)[1] / 3
-        outside = ndtr(np.minimum(self.unbiased, 0) / (spread + 1e-300)).min(axis=1) * bias.shape[1]
+        # The companion can be heavy-tailed, so a few extreme events must not explain the gap.
+        per_event = 1 / self.sizes + self.mixture @ (1 / self.model.rows.sizes)
+        allowance = EXTREME_EVENTS * np.outer(
+            per_event, np.abs(self.influence.deviations).max(axis=0)
+        )
+        gap = np.minimum(self.unbiased + allowance, 0) * (self.fractions < 1e-3)
+        outside = ndtr(gap / (spread + 1e-300)).min(axis=1) * bias.shape[1]
         # A handful of events may all have missed half of their class.
         p_value = np.maximum(overruled(p_value, outside), 0.5 ** self.model.rows.sizes.min())
         return {
