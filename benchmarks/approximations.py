@@ -102,7 +102,8 @@ def error():
         )
 
 
-aggregative.EMQ.EM.__func__.__defaults__ = (1e-9,)  # By default it stops some 1e-3 short.
+# By default QuaPy's EM stops up to 4e-3 short of the maximum.
+aggregative.EMQ.aggregate.__defaults__, aggregative.EMQ.MAX_ITER = (1e-9,), 100_000
 for part in (agreement, error):
     if part.__name__ in sys.argv or len(sys.argv) == 2:
         part()
