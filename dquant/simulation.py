@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
 from dquant.checks import UNIT_SUM_TOLERANCE, check_integer
-from dquant.engine import Column, chunk_length, lazy_array
+from dquant.engine import Column, chunk_length, even_bounds, lazy_array
 from dquant.events.schema import COMPONENT, EVENT, FEATURE, FEATURES, LABEL, POSTERIORS
 
 SEPARATION = 1.2  # Distance of each class mean from the origin, in standard deviations.
@@ -48,7 +48,11 @@ def simulate(
         {
             name: (
                 dims[name],
-                lazy_array(_Simulated(source, name), source.step, f"simulate-{name}"),
+                lazy_array(
+                    _Simulated(source, name),
+                    even_bounds(source.n_events, source.step),
+                    f"simulate-{name}",
+                ),
             )
             for name in dims
         },

@@ -19,7 +19,7 @@ import dquant as dq
 # Writes three chunks, then hangs with the lock held.
 HANGING_WRITER = """
 import itertools, sys, time, dask, numpy as np, xarray as xr, dquant as dq
-from dquant.engine import Column, lazy_array
+from dquant.engine import Column, even_bounds, lazy_array
 
 reads = itertools.count()
 
@@ -33,7 +33,7 @@ class Hanging(Column):
         return -np.arange(start, stop)
 
 dask.config.set(scheduler="synchronous")
-dataset = xr.Dataset({"x": ("event", lazy_array(Hanging(), 4, "x"))})
+dataset = xr.Dataset({"x": ("event", lazy_array(Hanging(), even_bounds(Hanging.shape[0], 4), "x"))})
 dq.write_events(dataset, sys.argv[1], append=True, chunk_events=4)
 """
 

@@ -1,7 +1,7 @@
 """Lifts functions of NumPy blocks to whole datasets. Nothing else builds a Dask graph."""
 
 from dquant.engine.cluster import local_cluster
-from dquant.engine.columns import Column, chunk_length, lazy_array
+from dquant.engine.columns import Column, chunk_length, even_bounds, lazy_array
 from dquant.engine.execution import ExecutionConfig
 from dquant.engine.lift import map_blocks, reduce_blocks
 from dquant.engine.progress import show_progress
@@ -10,6 +10,7 @@ __all__ = [
     "Column",
     "ExecutionConfig",
     "chunk_length",
+    "even_bounds",
     "lazy_array",
     "local_cluster",
     "map_blocks",

@@ -1,9 +1,11 @@
 """Event variables that a task can read by range, and their Dask form."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 from weakref import WeakValueDictionary
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,23 +29,39 @@ class Column(ABC):
     def read(self, start: int, stop: int) -> NDArray[Any]:
         """The events from `start` up to `stop`, which may be read-only."""
 
+    @classmethod
+    def read_together(cls, columns: Sequence[Self], start: int, stop: int) -> list[NDArray[Any]]:
+        """`read` for each. A format that parses whole rows does it once for all its columns."""
+        return [column.read(start, stop) for column in columns]
+
+    def entry(self, position: int) -> int:
+        """Where reading must begin to reach this event: earlier, in a file that cannot seek."""
+        return position
+
+    def locate(self, position: int) -> str:
+        """The row and file of an event, if its position alone would not lead a user to it."""
+        return ""
+
 
 # By array name. Each Dask graph keeps its reader alive, and any operation changes the name.
 _READERS: WeakValueDictionary[str, partial[NDArray[Any]]] = WeakValueDictionary()
 
 
-def lazy_array(column: Column, chunk_events: int, label: str) -> Any:
+def even_bounds(n_events: int, step: int) -> NDArray[np.int64]:
+    """Where chunks of `step` events start, then where the last ends. There is at least one."""
+    return np.append(np.arange(0, max(n_events, 1), step), n_events)
+
+
+def lazy_array(column: Column, bounds: NDArray[np.int64], label: str) -> Any:
     """A Dask array of the column, chunked along events alone."""
     import dask.array as da
 
-    whole, rest = divmod(column.shape[0], chunk_events)
-    lengths = (chunk_events,) * whole + ((rest,) if rest or not whole else ())
-    name = f"{label}-{column.token}-{chunk_events}"
-    reader = _READERS.setdefault(name, partial(_read_chunk, column, chunk_events))
+    name = f"{label}-{column.token}-{crc32(bounds.tobytes()):x}"
+    reader = _READERS.setdefault(name, partial(_read_chunk, column, bounds))
     return da.map_blocks(
         reader,
         name=name,
-        chunks=(lengths, *((width,) for width in column.shape[1:])),
+        chunks=(tuple(np.diff(bounds).tolist()), *((width,) for width in column.shape[1:])),
         meta=np.empty((0,) * len(column.shape), column.dtype),
         dtype=column.dtype,
     )
@@ -60,7 +78,8 @@ def column_behind(array: Any) -> Column | None:
     return reader.args[0]
 
 
-def _read_chunk(column: Column, chunk_events: int, block_id: tuple[int, ...]) -> NDArray[Any]:
-    start = block_id[0] * chunk_events
-    values = column.read(start, min(start + chunk_events, column.shape[0]))
+def _read_chunk(
+    column: Column, bounds: NDArray[np.int64], block_id: tuple[int, ...]
+) -> NDArray[Any]:
+    values = column.read(*bounds[block_id[0] : block_id[0] + 2].tolist())
     return np.require(values, requirements="W")  # Users' own code may write to a block.

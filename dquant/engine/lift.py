@@ -184,8 +184,11 @@ class _ColumnPlan:
     spans: Sequence[range]
 
     def read(self, start: int, stop: int) -> dict[str, NDArray[Any]]:
-        columns: Mapping[str, Column] = self.columns
-        return {name: column.read(start, stop) for name, column in columns.items()}
+        read: dict[Column, NDArray[Any]] = {}
+        for kind in dict.fromkeys(map(type, self.columns.values())):
+            alike = [c for c in dict.fromkeys(self.columns.values()) if type(c) is kind]
+            read.update(zip(alike, kind.read_together(alike, start, stop), strict=True))
+        return {name: read[column] for name, column in self.columns.items()}
 
 
 def _reduce_columns(plan: _ColumnPlan, block_id: tuple[int]) -> NDArray[Any]:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from dask.tokenize import tokenize
 from numpy.typing import NDArray
 
 from dquant.checks import listing
 from dquant.engine import Column, chunk_length, lazy_array
-from dquant.events.schema import COLUMN_DIMENSION, EVENT, LABEL, check_variable
+from dquant.events.schema import COLUMN_DIMENSION, EVENT, FEATURES, LABEL, check_variable
 from dquant.storage.source import Source, StoredVariable
 
 Names = str | Sequence[str] | None
@@ -52,11 +51,12 @@ def assemble(source: Source, requested: Mapping[str, Names]) -> xr.Dataset:
                 f"in features={name!r}; it holds {listing(source.variables)}."
             )
 
-    step = _step(variables.values())
+    n_events = next(iter(variables.values())).column.shape[0]
+    bounds = source.bounds(n_events, _step(variables.values()))
     dataset = xr.Dataset(attrs=source.attrs)
     for name, variable in variables.items():
         dims = (EVENT, COLUMN_DIMENSION[name]) if name in COLUMN_DIMENSION else (EVENT,)
-        dataset[name] = dims, lazy_array(variable.column, step, f"read-{name}"), variable.attrs
+        dataset[name] = dims, lazy_array(variable.column, bounds, f"read-{name}"), variable.attrs
         check_variable(name, dataset[name])
         if variable.labels is not None:
             dataset.coords[dims[-1]] = variable.labels
@@ -87,7 +87,12 @@ def _roles(source: Source, requested: Mapping[str, Names]) -> dict[str, list[str
         if not names or len(set(names)) < len(names):
             raise ValueError(f"{role}= must name each variable once; received {names}.")
     free = source.variables.keys() - {name for names in given.values() for name in names}
-    return {role: given.get(role, [role]) for role in requested if role in given or role in free}
+    roles = {role: given.get(role, [role]) for role in requested if role in given or role in free}
+    if not roles.keys() & COLUMN_DIMENSION.keys():
+        taken = {*roles, *(name for names in roles.values() for name in names)}
+        if features := source.default_features(taken):
+            roles = {FEATURES: features, **roles}
+    return roles
 
 
 def _event_axes(source: Source, used: list[str]) -> dict[str, int]:
@@ -137,7 +142,7 @@ def _play(source: Source, role: str, names: list[str], axes: Mapping[str, int]) 
         return _Variable(columns[0], chunk_events, stored[0].attrs, labels)
     if others := [n for n, c in zip(names, columns, strict=True) if c.dtype.kind not in "biuf"]:
         raise ValueError(f"{role}= needs real numbers. Leave out {listing(others)}.")
-    return _Variable(_Stacked(columns), chunk_events, {}, np.array(names))
+    return _Variable(source.matrix(names), chunk_events, {}, np.array(names))
 
 
 def _labels_of(
@@ -161,14 +166,3 @@ def _step(variables: Iterable[_Variable]) -> int:
         if common <= MAX_STRETCH * ideal:
             step = common
     return step * max(ideal // step, 1)
-
-
-class _Stacked(Column):
-    def __init__(self, columns: Sequence[Column]) -> None:
-        self.columns = columns
-        self.token = tokenize([column.token for column in columns])
-        self.shape = (columns[0].shape[0], len(columns))
-        self.dtype = np.result_type(*(column.dtype for column in columns))
-
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        return np.stack([column.read(start, stop) for column in self.columns], axis=1)

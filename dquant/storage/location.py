@@ -10,13 +10,14 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from fsspec import AbstractFileSystem
 from zarr.abc.store import ByteRequest, Store
 from zarr.buffer import default_buffer_prototype
 from zarr.core.sync import sync  # Remote stores bind their connections to zarr's own event loop.
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
+
+from dquant.storage.files import checked_url
 
 StoreLike = str | os.PathLike[str] | Store
 Request = tuple[str, ByteRequest | None]
@@ -79,15 +80,8 @@ def _as_store(source: StoreLike) -> Store:
         raise TypeError(
             f"A store is a path, a URL or a zarr Store; received {type(source).__name__}."
         )
-    path = os.fspath(source).removeprefix("file://")
-    if "://" not in path:
-        return LocalStore(Path(path).expanduser().absolute())  # Workers start in other folders.
-    if any(urlsplit(link).password for link in path.split("::")):
-        raise ValueError(
-            "The URL holds a password, which would travel to every worker. Put it in the "
-            "environment or in fsspec's configuration instead."
-        )
-    return FsspecStore.from_url(path)
+    url = checked_url(source)
+    return FsspecStore.from_url(url) if "://" in url else LocalStore(url)
 
 
 def _read_file(path: Path) -> bytes | None:

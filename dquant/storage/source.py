@@ -1,10 +1,15 @@
 """What a file format must offer to be opened as events."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dquant.engine import Column
+import numpy as np
+from numpy.typing import NDArray
+
+from dquant.engine import Column, even_bounds
+from dquant.storage.derived import Stacked
 
 
 @dataclass(frozen=True)
@@ -27,3 +32,15 @@ class Source(ABC):
     @abstractmethod
     def column(self, name: str, axis: int = 0, measured: bool = False) -> Column:
         """A variable with `axis` first. Features, posteriors and weights are `measured`."""
+
+    def matrix(self, names: Sequence[str]) -> Column:
+        """Measured 1-D variables side by side."""
+        return Stacked([self.column(name, measured=True) for name in names])
+
+    def bounds(self, n_events: int, step: int) -> NDArray[np.int64]:
+        """Where blocks of about `step` events are best cut."""
+        return even_bounds(n_events, step)
+
+    def default_features(self, taken: Collection[str]) -> list[str]:
+        """The features, if the user names none and no variable has that name."""
+        return []

@@ -1,0 +1,160 @@
+"""Finding the table files that a path, folder, glob or URL stands for."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from glob import has_magic
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import unquote, urlsplit
+
+from fsspec import AbstractFileSystem, url_to_fs
+
+from dquant.checks import listing
+
+PathLike = str | os.PathLike[str]
+
+WHOLE_DIGEST_BYTES = 2**22  # Of a longer file, only evenly spaced windows are hashed.
+_WINDOWS, _WINDOW_BYTES = 8, 2**16
+_SUFFIXES = {
+    "parquet": re.compile(r"\.(parquet|parq|pq)$", re.I),
+    "root": re.compile(r"\.root(\.\d+)?$", re.I),
+    "csv": re.compile(r"\.[ct]sv(\.gz|\.zst)?$", re.I),
+}
+_MAGIC = {b"PAR1": "parquet", b"root": "root"}
+_VERSION_KEYS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "updated")
+
+
+@dataclass(frozen=True)
+class File:
+    """A file as it was when listed. It holds no credentials: each process finds its own."""
+
+    address: str  # A URL that leads to its file system; empty for a local file.
+    path: str
+    size: int
+    modified: str  # Its ETag or modification time, if it has either.
+    touched: str  # Its change time, which no program can set back.
+
+    @classmethod
+    def of(cls, address: str, info: Mapping[str, Any]) -> "File":
+        modified = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+        return cls(address, info["name"], info["size"] or 0, modified, str(info.get("created", "")))
+
+    @property
+    def fs(self) -> AbstractFileSystem:
+        return url_to_fs(self.address or "/")[0]
+
+    @property
+    def name(self) -> str:
+        """Its absolute path or its URL, without a query, which may hold a signature."""
+        return self.fs.unstrip_protocol(self.path).partition("?")[0] if self.address else self.path
+
+    @property
+    def partition(self) -> dict[str, str]:
+        """The keys of hive folders, such as `day=2027-01-02`, on its path."""
+        pairs = (part.partition("=") for part in self.path.partition("?")[0].split("/")[:-1])
+        return {unquote(key): unquote(value) for key, equals, value in pairs if key and equals}
+
+    @property
+    def format(self) -> str:
+        """ "parquet", "root" or "csv": by its suffix, or else by its first bytes."""
+        if found := _format_by_suffix(self.name):
+            return found
+        with self.open() as stream:
+            return _MAGIC.get(stream.read(4), "csv")
+
+    def open(self) -> IO[bytes]:
+        return self.fs.open(self.path, "rb")
+
+    def digest(self) -> str:
+        spans = [(0, self.size)]
+        if self.size > WHOLE_DIGEST_BYTES:
+            last = self.size - _WINDOW_BYTES
+            starts = (last * window // (_WINDOWS - 1) for window in range(_WINDOWS))
+            spans = [(start, start + _WINDOW_BYTES) for start in starts]
+        parts = [self.fs.cat_file(self.path, *span) for span in spans if self.size]
+        return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
+
+    def require_unchanged(self) -> None:
+        self.fs.invalidate_cache()
+        now = File.of(self.address, self.fs.info(self.path))
+        if (now.size, now.modified) != (self.size, self.modified):
+            raise OSError(f"{self.name} changed while it was read. Run again once it is complete.")
+
+
+def checked_url(source: PathLike) -> str:
+    """A URL as it is, or a path made absolute, since workers start in other folders."""
+    text = os.fspath(source).removeprefix("file://")
+    if "://" not in text:
+        return str(Path(text).expanduser().absolute())
+    if any(urlsplit(link).password for link in text.split("::")):
+        raise ValueError(
+            "The URL holds a password, which would travel to every worker. Put it in the "
+            "environment or in fsspec's configuration instead."
+        )
+    return text
+
+
+def list_files(sources: PathLike | Sequence[PathLike]) -> list[File]:
+    """Each file once, in the order of the sources and then of the paths."""
+    found: dict[str, File] = {}
+    for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
+        for file in sorted(_files_at(checked_url(source)), key=lambda file: file.path):
+            found.setdefault(file.name if file.address else os.path.realpath(file.path), file)
+    if not found:
+        raise ValueError("The list of files is empty. Name at least one.")
+    return list(found.values())
+
+
+def _files_at(url: str) -> list[File]:
+    fs, path = url_to_fs(url)
+    fs.invalidate_cache()  # Another process may have written since.
+    address, shown = (url, url.partition("?")[0]) if "://" in url else ("", url)
+    path = path if address else os.path.normpath(path)
+    if fs.exists(path):
+        matches = [fs.info(path)]
+    elif has_magic(path):
+        skip = len(re.split(r"[^/]*[*?[]", path)[0])
+        found = fs.glob(path, detail=True).values()
+        matches = [fs.info(m["name"]) if m.get("islink") else m for m in found]
+        matches = [m for m in matches if not _is_hidden(m["name"][skip:])]
+    else:
+        raise FileNotFoundError(f"There is no store, file or folder at {shown}. Check the path.")
+    infos = [info for info in matches if info["type"] != "directory"]
+    for folder in (info["name"] for info in matches if info["type"] == "directory"):
+        infos += _tables_in(fs, folder)
+    if not infos:
+        raise FileNotFoundError(
+            f"{shown} holds no zarr store and no .parquet, .csv or .root file. Check the path, or "
+            "name files of another suffix with a glob, as in 'folder/*.txt'."
+        )
+    return [File.of(address, info) for info in infos]
+
+
+def _tables_in(fs: AbstractFileSystem, folder: str) -> list[Mapping[str, Any]]:
+    tables = [info for info in _walk(fs, folder) if _format_by_suffix(info["name"])]
+    if len(formats := {_format_by_suffix(info["name"]) for info in tables}) > 1:
+        raise ValueError(
+            f"{folder} holds files of the formats {listing(sorted(formats))}. Choose one with a "
+            "glob, as in 'folder/**/*.parquet'."
+        )
+    return tables
+
+
+def _walk(fs: AbstractFileSystem, folder: str) -> Iterator[Mapping[str, Any]]:
+    """fsspec's own walk skips unreadable folders and links to folders, and their events too."""
+    for name, info in fs.find(folder, detail=True, on_error="raise").items():
+        if not _is_hidden(name[len(folder) :]):
+            info = fs.info(name) if info.get("islink") else info
+            yield from _walk(fs, name) if info["type"] == "directory" else [info]
+
+
+def _is_hidden(relative: str) -> bool:
+    """Spark, rsync and editors give such names to what is unfinished or holds no events."""
+    return any(part.startswith((".", "_")) and "=" not in part for part in relative.split("/"))
+
+
+def _format_by_suffix(name: str) -> str:
+    return next((kind for kind, suffix in _SUFFIXES.items() if suffix.search(name)), "")
