@@ -1,7 +1,9 @@
 """Checks of parameters and labels, shared by every layer."""
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
+from importlib import import_module
 from numbers import Integral, Real
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,18 @@ def check_positive(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
         raise ValueError(f"{name} must be a positive, finite number; received {value!r}.")
     return float(value)
+
+
+def optional_module(name: str, extra: str) -> ModuleType:
+    """Import what only an extra installs."""
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"This needs {error.name}, which is not installed. In dquant's source folder, run: "
+            f"pip install '.[{extra}]'",
+            name=error.name,
+        ) from None
 
 
 def listing(values: Iterable[Any], most: int = 12) -> str:
