@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from glob import has_magic
 from pathlib import Path
 from typing import IO, Any
@@ -36,11 +36,13 @@ class File:
     size: int
     modified: str  # Its ETag or modification time, if it has either.
     touched: str  # Its change time, which no program can set back.
+    base: int = field(default=0, compare=False)  # How many of its folders the user spelled out.
 
     @classmethod
-    def of(cls, address: str, info: Mapping[str, Any]) -> "File":
+    def of(cls, address: str, info: Mapping[str, Any], base: int = 0) -> "File":
         modified = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
-        return cls(address, info["name"], info["size"] or 0, modified, str(info.get("created", "")))
+        touched = str(info.get("created") or "")
+        return cls(address, info["name"], info["size"] or 0, modified, touched, base)
 
     @property
     def fs(self) -> AbstractFileSystem:
@@ -53,20 +55,28 @@ class File:
 
     @property
     def partition(self) -> dict[str, str]:
-        """The keys of hive folders, such as `day=2027-01-02`, on its path."""
-        pairs = (part.partition("=") for part in self.path.partition("?")[0].split("/")[:-1])
+        """The keys of hive folders, such as `day=2027-01-02`, on its path.
+
+        Of the folders that the user spelled out, only the last unbroken run of such names counts.
+        """
+        path = self.path.partition("?")[0] if self.address else self.path
+        folders = path.split("/")[:-1]
+        first = min(self.base, len(folders))
+        while first > 0 and "=" in folders[first - 1]:
+            first -= 1
+        pairs = (folder.partition("=") for folder in folders[first:])
         return {unquote(key): unquote(value) for key, equals, value in pairs if key and equals}
 
     @property
     def format(self) -> str:
         """ "parquet", "root" or "csv": by its suffix, or else by its first bytes."""
-        if found := _format_by_suffix(self.name):
+        if found := format_by_suffix(self.name):
             return found
         with self.open() as stream:
             return _MAGIC.get(stream.read(4), "csv")
 
-    def open(self) -> IO[bytes]:
-        return self.fs.open(self.path, "rb")
+    def open(self, **options: Any) -> IO[bytes]:
+        return self.fs.open(self.path, "rb", **options)
 
     def digest(self) -> str:
         spans = [(0, self.size)]
@@ -78,9 +88,10 @@ class File:
         return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
 
     def require_unchanged(self) -> None:
-        self.fs.invalidate_cache()
-        now = File.of(self.address, self.fs.info(self.path))
-        if (now.size, now.modified) != (self.size, self.modified):
+        fs = self.fs
+        fs.invalidate_cache()
+        now = File.of(self.address, fs.info(self.path))
+        if (now.size, now.modified or now.touched) != (self.size, self.modified or self.touched):
             raise OSError(f"{self.name} changed while it was read. Run again once it is complete.")
 
 
@@ -113,15 +124,19 @@ def _files_at(url: str) -> list[File]:
     fs.invalidate_cache()  # Another process may have written since.
     address, shown = (url, url.partition("?")[0]) if "://" in url else ("", url)
     path = path if address else os.path.normpath(path)
+    base = path.rstrip("/").count("/") + 1
     if fs.exists(path):
         matches = [fs.info(path)]
     elif has_magic(path):
         skip = len(re.split(r"[^/]*[*?[]", path)[0])
+        base = path[:skip].count("/")
         found = fs.glob(path, detail=True).values()
         matches = [fs.info(m["name"]) if m.get("islink") else m for m in found]
         matches = [m for m in matches if not _is_hidden(m["name"][skip:])]
     else:
-        raise FileNotFoundError(f"There is no store, file or folder at {shown}. Check the path.")
+        raise FileNotFoundError(
+            f"There is no zarr store, file or folder at {shown}. Check the path."
+        )
     infos = [info for info in matches if info["type"] != "directory"]
     for folder in (info["name"] for info in matches if info["type"] == "directory"):
         infos += _tables_in(fs, folder)
@@ -130,12 +145,12 @@ def _files_at(url: str) -> list[File]:
             f"{shown} holds no zarr store and no .parquet, .csv or .root file. Check the path, or "
             "name files of another suffix with a glob, as in 'folder/*.txt'."
         )
-    return [File.of(address, info) for info in infos]
+    return [File.of(address, info, base) for info in infos]
 
 
 def _tables_in(fs: AbstractFileSystem, folder: str) -> list[Mapping[str, Any]]:
-    tables = [info for info in _walk(fs, folder) if _format_by_suffix(info["name"])]
-    if len(formats := {_format_by_suffix(info["name"]) for info in tables}) > 1:
+    tables = [info for info in _walk(fs, folder) if format_by_suffix(info["name"])]
+    if len(formats := {format_by_suffix(info["name"]) for info in tables}) > 1:
         raise ValueError(
             f"{folder} holds files of the formats {listing(sorted(formats))}. Choose one with a "
             "glob, as in 'folder/**/*.parquet'."
@@ -156,5 +171,5 @@ def _is_hidden(relative: str) -> bool:
     return any(part.startswith((".", "_")) and "=" not in part for part in relative.split("/"))
 
 
-def _format_by_suffix(name: str) -> str:
+def format_by_suffix(name: str) -> str:
     return next((kind for kind, suffix in _SUFFIXES.items() if suffix.search(name)), "")
