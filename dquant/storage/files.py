@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from glob import has_magic
 from pathlib import Path
 from typing import IO, Any
@@ -40,8 +41,8 @@ class File:
 
     @classmethod
     def of(cls, address: str, info: Mapping[str, Any], base: int = 0) -> "File":
-        modified = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
-        touched = str(info.get("created") or "")
+        modified = next((_stamp(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+        touched = _stamp(info.get("created") or "")
         return cls(address, info["name"], info["size"] or 0, modified, touched, base)
 
     @property
@@ -145,6 +146,8 @@ def _files_at(url: str) -> list[File]:
             f"{shown} holds no zarr store and no .parquet, .csv or .root file. Check the path, or "
             "name files of another suffix with a glob, as in 'folder/*.txt'."
         )
+    # A web server's listing gives names alone.
+    infos = [fs.info(info["name"]) if info["size"] is None else info for info in infos]
     return [File.of(address, info, base) for info in infos]
 
 
@@ -164,6 +167,11 @@ def _walk(fs: AbstractFileSystem, folder: str) -> Iterator[Mapping[str, Any]]:
         if not _is_hidden(name[len(folder) :]):
             info = fs.info(name) if info.get("islink") else info
             yield from _walk(fs, name) if info["type"] == "directory" else [info]
+
+
+def _stamp(value: Any) -> str:
+    """A file system may list a time as a number, and describe the same as a datetime."""
+    return str(value.timestamp() if isinstance(value, datetime) else value)
 
 
 def _is_hidden(relative: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import xarray as xr
 from fsspec import url_to_fs
@@ -76,7 +77,7 @@ def open_source(
     bare_name: str = FEATURES,
 ) -> Source:
     """The variables of a store or of table files, before they have roles."""
-    paths = source if isinstance(source, list | tuple) else [source]
+    paths: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
     stores = [path for path in paths if is_zarr(path)]
     if stores and len(paths) > 1:
         raise ValueError(

@@ -7,6 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import types
 
+from dquant.storage.files import File
 from dquant.storage.tables.part import TEXT, TIME, Field
 
 
@@ -62,3 +63,8 @@ def fill(out: NDArray[Any], values: Any) -> None:
         if values.null_count and out.dtype.kind in "biu":
             raise pa.ArrowInvalid("it holds nulls, though the file's metadata counts none")
         out[...] = values.to_numpy(zero_copy_only=False)
+
+
+def open_stream(file: File, **options: Any) -> Any:
+    """A local file is read without the GIL."""
+    return file.open(**options) if file.address else pa.OSFile(file.path)

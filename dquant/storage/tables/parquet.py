@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from dquant.engine import chunk_length
 from dquant.storage.files import File
-from dquant.storage.tables.arrow import field_of
+from dquant.storage.tables.arrow import field_of, open_stream
 from dquant.storage.tables.part import TEXT, Batches, Field, Part, Wanted, by_name
 from dquant.table_options import TableOptions
 
@@ -88,7 +88,7 @@ def _footer(file: File) -> Any:
 
 def _open(file: File) -> Any:
     # Reads jump from column to column, so fsspec's read-ahead would be fetched and thrown away.
-    return file.open(cache_type="none") if file.address else pa.OSFile(file.path)
+    return open_stream(file, cache_type="none")
 
 
 def _reader(stream: Any, **options: Any) -> Any:

@@ -30,6 +30,7 @@ class Field(NamedTuple):
     shape: tuple[int, ...] = ()  # Of one event's value.
     has_nulls: bool = False
     is_index: bool = False
+    is_nan: bool = False  # With no dtype: its nulls are spelled out, as those of numbers are.
     left_out: str = ""  # Its type, if no variable can hold that.
     not_numbers: str = ""  # The error for measuring it, if it is text that was meant as numbers.
     unreadable: str = ""  # The error for reading it.

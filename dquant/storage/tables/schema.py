@@ -1,6 +1,7 @@
 """One name and one type for each column and hive key, over all files."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,7 +21,7 @@ Sighting = tuple[Field, File]  # A column as some files have it, and the first o
 
 def folded(name: str) -> str:
     """What is left of a name when letter case and padding do not count."""
-    return " ".join(name.split()).casefold()
+    return unicodedata.normalize("NFC", " ".join(name.split()).casefold())
 
 
 def align_names(parts: Sequence[Part]) -> dict[str, list[Sighting]]:
@@ -55,6 +56,7 @@ def unify(name: str, sightings: Sequence[Sighting]) -> Field:
         typed[0][1] if typed else (),
         has_nulls=any(field.has_nulls for field in fields),
         is_index=any(field.is_index for field in fields),
+        is_nan=any(field.is_nan for field in fields),
         not_numbers=next((field.not_numbers for field in fields if field.not_numbers), ""),
     )
     for field, file in sightings:

@@ -95,11 +95,16 @@ class TableSource(Source):
         return np.array(_cut(cuts, n_events) if n_events else [0, 0], np.int64)
 
     def default_features(self, taken: Collection[str]) -> list[str]:
-        # Numbers with a bad cell stay in, so that the cell is reported and not the column lost.
+        def is_numeric(field: Field) -> bool:
+            if field.dtype is None:
+                return field.is_nan or not self.starts[-1]
+            # Numbers with a bad cell stay in, so that the cell is reported, not the column lost.
+            return field.dtype.kind in "iuf" or bool(field.not_numbers)
+
         return [
             name
             for name, field in self._fields.items()
-            if (field.not_numbers or (field.dtype and field.dtype.kind in "iuf"))
+            if is_numeric(field)
             and not (field.shape or field.is_index or field.left_out)
             and name not in taken
             and field.name not in self._table.keys
