@@ -71,9 +71,8 @@ def connect(address: str) -> Iterator[Any]:
         ) from None
     try:
         security = Security()
-        if parse_address(address)[0] == "tls" and not (
-            security.tls_ca_file and security.tls_client_cert
-        ):
+        tls = security.get_tls_config_for_role("client")
+        if parse_address(address)[0] == "tls" and not (tls["ca_file"] and tls["cert"]):
             raise OSError("there is no certificate to show it")
         client = Client(address, security=security, timeout=CONNECT_SECONDS)
     except (OSError, RuntimeError) as error:  # Dask refuses tcp:// with a RuntimeError.

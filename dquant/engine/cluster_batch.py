@@ -43,13 +43,13 @@ def batch_client(config: ClusterConfig) -> Iterator[Any]:
             cluster = cluster_class(
                 job_cls=submissions.watch(cluster_class.job_cls), security=security, **options
             )
-        except (ValueError, RuntimeError) as error:
+        except (ValueError, RuntimeError, KeyError) as error:
             raise ValueError(
                 f"Cannot start the {config.kind} cluster. Correct its options: {one_line(error)}"
             ) from None
-        with cluster, Client(cluster) as client:
+        with _without_timeout_logs(), cluster, Client(cluster) as client:
             submissions.report_to(cluster.scheduler)
-            cluster.adapt(_replacing(), interval="1s", wait_count=IDLE_SECONDS, **config.adapt)
+            cluster.adapt(interval="1s", wait_count=IDLE_SECONDS, **config.adapt)
             try:
                 yield client
             except (NoWorkerError, NoValidWorkerError):
@@ -154,17 +154,16 @@ class _Submissions:
         self.scheduler.no_workers_timeout = self.wait if self.accepted else REFUSED_SECONDS
 
 
-def _replacing() -> type:
-    from distributed import Adaptive
+@contextmanager
+def _without_timeout_logs() -> Iterator[None]:
+    """The scheduler logs a line for each task that found no worker; one error says it all."""
 
-    class Replacing(Adaptive):
-        """Dask's own still counts a job that was preempted or ran out of time, and so stalls."""
+    def keep(record: logging.LogRecord) -> bool:
+        return "marked as failed because it timed out" not in str(record.msg)
 
-        async def adapt(self) -> None:
-            await super().adapt()
-            if self.state == "running" and set(self.cluster.worker_spec) - set(
-                self.cluster.workers
-            ):
-                await self.cluster
-
-    return Replacing
+    logger = logging.getLogger("distributed.scheduler")
+    logger.addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)

@@ -1,7 +1,7 @@
 """The YAML file that describes a cluster, and the settings that every kind of cluster shares."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -104,7 +104,7 @@ def one_line(message: object) -> str:
 
 
 def _checked(document: Any) -> ClusterConfig:
-    from dask.utils import parse_timedelta
+    from dask.utils import parse_bytes, parse_timedelta
 
     if not isinstance(document, dict) or "kind" not in document:
         raise ValueError(f"It names no kind. Add a line `kind:` with one of {listing(_OPTIONS)}.")
@@ -113,6 +113,8 @@ def _checked(document: Any) -> ClusterConfig:
     bounds = {"minimum": object, "maximum": int}
     _check("", document, {"kind": str, "options": _OPTIONS[kind], "adapt": bounds, "wait": str})
     options, adapt = document.get("options", {}), document.get("adapt", {})
+    for name in options.keys() & {"memory", "memory_limit", "disk"}:
+        _parsed(name, options[name], parse_bytes, "a size such as '4GiB'")
     if any(flag.lstrip().startswith("--preload") for flag in options.get("worker_extra_args", ())):
         raise ValueError("It may name no code to import. Remove --preload from worker_extra_args.")
     if kind == "kubernetes":
@@ -128,13 +130,16 @@ def _checked(document: Any) -> ClusterConfig:
             raise ValueError("It sets no limit on workers. Add a line like `adapt: {maximum: 10}`.")
         minimum = check_integer("adapt.minimum", adapt.get("minimum", 0), 0)
         check_integer("adapt.maximum", adapt["maximum"], minimum)
+    wait = document.get("wait", ClusterConfig.wait)
+    seconds = _parsed("wait", wait, parse_timedelta, "a duration such as '30m' or '2h'")
+    return ClusterConfig(kind, options, adapt, seconds)
+
+
+def _parsed(name: str, value: Any, parse: Callable[[Any], Any], form: str) -> float:
     try:
-        wait = check_positive("wait", parse_timedelta(document.get("wait", ClusterConfig.wait)))
+        return check_positive(name, parse(value))
     except (ValueError, LookupError):
-        raise ValueError(
-            f"wait must be a duration such as '30m' or '2h'; received {document['wait']!r}."
-        ) from None
-    return ClusterConfig(kind, options, adapt, wait)
+        raise ValueError(f"{name} must be {form}; received {value!r}.") from None
 
 
 def _check(name: str, value: Any, form: Any) -> None:

@@ -76,7 +76,7 @@ def manifest(config: ClusterConfig, name: str, address: str) -> dict[str, Any]:
     service = {
         "type": "ClusterIP",
         "selector": {"dask.org/cluster-name": name, "dask.org/component": "scheduler"},
-        "ports": [{"name": "tcp-comm", "protocol": "TCP", "port": PORT, "targetPort": PORT}],
+        "ports": [{"name": "tcp-comm", "protocol": "TCP", "port": PORT, "targetPort": "tcp-comm"}],
     }
     return {
         "apiVersion": "kubernetes.dask.org/v1",
@@ -102,6 +102,7 @@ def _pod(config: ClusterConfig, secret: str, arguments: list[str]) -> dict[str, 
         "image": config.options["image"],
         "command": ["dask"],
         "args": [*arguments, "--host", "$(POD_IP)", *tls, *PRIVATE_HTTP_FLAGS],
+        "ports": [{"name": "tcp-comm", "containerPort": PORT}] if role == "scheduler" else [],
         "env": [
             {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
             *({"name": name, "value": str(value)} for name, value in variables.items()),
