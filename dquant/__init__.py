@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Names load on first use: scikit-learn, numba, Dask and zarr each take a large part of a second.
 _EXPORTS = {
     "engine": ["ExecutionConfig", "local_cluster", "show_progress"],
+    "engine.cluster": ["start_cluster"],
     "diagnostics": ["PosteriorCalibrator", "binned_closure_report"],
     "evaluation": ["QuantifierSearch", "evaluate"],
     "events.tally": ["Tally"],
@@ -35,6 +36,7 @@ _EXPORTS = {
         "TemplateFit",
         "estimate",
     ],
+    "mixture.persistence": ["load"],
     "ratios": [
         "IntensityParameterization",
         "MixtureParameterization",
@@ -55,7 +57,8 @@ _EXPORTS = {
         "SoftPredictionRepresentation",
     ],
     "simulation": ["simulate"],
-    "storage": ["open_events", "write_events"],
+    "storage": ["ingest", "open_events", "write_events"],
+    "tidy": ["to_table"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 _SUBPACKAGES = ["diagnostics", "evaluation", "mixture", "ratios", "representations", "testing"]

@@ -165,8 +165,8 @@ def test_mismatched_lengths_are_refused():
 
 
 def test_a_key_for_every_event_is_refused():
-    with pytest.raises(ValueError, match="limit of 2 GiB"):
-        dq.HDx().fit(reference()).predict(np.zeros((400_000, 3)), by=np.arange(400_000))
+    with pytest.raises(ValueError, match="limit of 4 GiB"):
+        dq.HDx().fit(reference()).predict(np.zeros((500_000, 3)), by=np.arange(500_000))
 
 
 @pytest.fixture(scope="module")

@@ -52,7 +52,7 @@ def test_events_that_no_class_supports_are_counted(quantifier):
     fitted = quantifier.fit(*from_templates([80, 20, 0], [10, 90, 0]))
     clean, stray = (fitted.estimate(from_counts([24, 76, n])) for n in (0, 5))
     assert_allclose(clean.fraction, [0.2, 0.8])
-    assert clean[["stderr", "lower", "upper"]].to_array().notnull().all()
+    assert clean[["stderr", "lower", "upper"]].to_dataarray().notnull().all()
     assert (clean.n_unsupported, stray.n_unsupported, stray.n_out_of_range) == (0, 5, 0)
     assert fitted.estimate([0, 1, 1, -7, 9]).n_out_of_range == 2
 
@@ -216,7 +216,10 @@ def test_a_class_of_three_events_gives_no_false_confidence(method):
 def test_baselines_give_no_interval_and_level_is_checked():
     fitted = make(dq.PCC).fit(reference())
     assert (
-        fitted.estimate(sample())[["stderr", "lower", "upper", "p_value"]].to_array().isnull().all()
+        fitted.estimate(sample())[["stderr", "lower", "upper", "p_value"]]
+        .to_dataarray()
+        .isnull()
+        .all()
     )
     with pytest.raises(ValueError, match="level"):
         fitted.estimate(sample(), level=95)

@@ -1,13 +1,13 @@
-"""The main job from end to end, on simulated events."""
+"""`dquant demo`: the main job from end to end, on simulated events."""
 
-import sys
 import tempfile
-from functools import partial
+from argparse import Namespace
 from pathlib import Path
 
 from dask.system import CPU_COUNT
 from distributed import Client
 
+from dquant.cli.common import say
 from dquant.engine import local_cluster, show_progress
 from dquant.mixture import AutoQuantifier, HDx, estimate
 from dquant.simulation import simulate
@@ -16,10 +16,9 @@ from dquant.storage import open_events, write_events
 FRACTIONS = {"electron": 0.25, "muon": 0.05, "pion": 0.70}
 REFERENCE_EVENTS = 200_000
 
-say = partial(print, file=sys.stderr, flush=True)
 
-
-def run_demo(n_events: int) -> None:
+def run(options: Namespace) -> None:
+    n_events = options.events
     with (
         tempfile.TemporaryDirectory(prefix="dquant-demo-") as folder,
         local_cluster(min(CPU_COUNT, 4)) as cluster,

@@ -11,13 +11,14 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from dquant.engine.columns import Column, chunk_length, column_behind
+from dquant.engine.columns import Column, chunk_length, column_behind, even_bounds
 from dquant.engine.execution import ExecutionConfig
 from dquant.engine.progress import compute
 from dquant.engine.threads import map_in_threads, one_native_thread
-from dquant.events.block import Block
+from dquant.events.block import Block, EventError
 
 T = TypeVar("T")
+Ranges = Sequence[tuple[int, int]]
 
 SPLIT_EVERY = 8  # Fixed, because the shape of the tree decides the last bits of a sum.
 CHUNKS_PER_TASK = 8  # A task costs about 2 ms, as much as a chunk's work.
@@ -36,14 +37,16 @@ def reduce_blocks(
     *,
     label: str,
     execution: ExecutionConfig | None = None,
-    bounds: Sequence[int] | None = None,
+    bounds: Any = None,
     block_events: int | None = None,
+    ranges: Ranges | None = None,
 ) -> T:
     """Apply `function` to every block of the arrays, and merge the results in event order.
 
     `function` sees at least one block, which may be empty. `bounds` fixes where blocks start and
     end, from 0 to the number of events. Otherwise lazy arrays are read chunk by chunk. For slow
     functions, `block_events` says how few events in memory are worth a thread of their own.
+    `ranges` are the only events to read, of arrays that come straight from columns.
     """
     execution = execution or _DEFAULTS
     n_events = _common_length(arrays)
@@ -53,11 +56,11 @@ def reduce_blocks(
     else:
         worthwhile = None if lazy else block_events
         block_events = execution.chunk_events or _block_length(arrays.values(), worthwhile)
-        bounds = _chunk_bounds(lazy[0]) if lazy else _even_bounds(n_events, block_events)
-    job = _Reduction(function, merge, np.asarray(bounds), block_events)
+        bounds = _chunk_bounds(lazy[0]) if lazy else even_bounds(n_events, block_events)
+    job = _Reduction(function, merge, _pieces(np.asarray(bounds), ranges), block_events)
     if not lazy:
         run = partial(job.run, lambda start, stop: _rows(arrays, start, stop))
-        return _merge_pairwise(merge, map_in_threads(run, _task_spans(len(bounds) - 1), execution))
+        return _merge_pairwise(merge, map_in_threads(run, _task_spans(len(job.pieces)), execution))
     return compute(_reduction_graph(job, arrays, label), execution.scheduler).item()
 
 
@@ -88,8 +91,8 @@ def map_blocks(
     def fill(span: tuple[int, int]) -> None:
         function(array[slice(*span)], span[0], out[slice(*span)])
 
-    bounds = _even_bounds(n_events, execution.chunk_events or _block_length([array], block_events))
-    list(map_in_threads(fill, list(pairwise(bounds)), execution))
+    bounds = even_bounds(n_events, execution.chunk_events or _block_length([array], block_events))
+    list(map_in_threads(fill, list(pairwise(bounds.tolist())), execution))
     return out
 
 
@@ -97,7 +100,7 @@ def map_blocks(
 class _Reduction(Generic[T]):
     function: Callable[[Block], T]
     merge: Callable[[T, T], T]
-    bounds: NDArray[np.int64]
+    pieces: NDArray[np.int64]  # The start and stop of each chunk.
     block_events: int
 
     def run(self, read: Callable[[int, int], Mapping[str, Any]], chunks: range) -> T:
@@ -105,7 +108,7 @@ class _Reduction(Generic[T]):
         return _merge_pairwise(self.merge, (self._chunk(read, chunk) for chunk in chunks))
 
     def _chunk(self, read: Callable[[int, int], Mapping[str, Any]], chunk: int) -> T:
-        start, stop = map(int, self.bounds[chunk : chunk + 2])
+        start, stop = self.pieces[chunk].tolist()
         arrays = read(start, stop)
         for name, array in arrays.items():
             # Compiled kernels check no bounds, and Dask does not check what chunks claim.
@@ -116,7 +119,7 @@ class _Reduction(Generic[T]):
                 )
         blocks = (
             Block(start + low, _rows(arrays, low, high))
-            for low, high in pairwise(_even_bounds(stop - start, self.block_events))
+            for low, high in pairwise(even_bounds(stop - start, self.block_events).tolist())
         )
         return _merge_pairwise(self.merge, map(self.function, blocks))
 
@@ -135,12 +138,14 @@ def _reduction_graph(job: _Reduction[Any], arrays: Mapping[str, Any], label: str
     import dask
     import dask.array as da
 
-    columns = {name: column_behind(a) if is_lazy(a) else None for name, a in arrays.items()}
+    columns: dict[str, Any] = {
+        name: column_behind(a) if is_lazy(a) else None for name, a in arrays.items()
+    }
     # One key for the job: a fitted model then reaches each worker once, not with every task.
     shared = partial(dask.delayed, traverse=False)
     meta = np.empty(0, object)
     if all(column is not None for column in columns.values()):
-        spans = _task_spans(len(job.bounds) - 1)
+        spans = _entered(_task_spans(len(job.pieces)), job.pieces, next(iter(columns.values())))
         parts = da.map_blocks(
             _reduce_columns,
             shared(_ColumnPlan(job, columns, spans), name=_task_name("plan")),
@@ -150,7 +155,7 @@ def _reduction_graph(job: _Reduction[Any], arrays: Mapping[str, Any], label: str
             name=_task_name(label),
         )
     else:
-        lengths = tuple(np.diff(job.bounds).tolist())
+        lengths = tuple(np.diff(job.pieces).ravel().tolist())
         aligned = [_aligned(array, lengths) for array in arrays.values()]
         # map_blocks pairs trailing axes, so events go last. Any contraction would undo fusion.
         ndim = max(array.ndim for array in aligned)
@@ -180,20 +185,25 @@ def _reduction_graph(job: _Reduction[Any], arrays: Mapping[str, Any], label: str
 @dataclass(frozen=True)
 class _ColumnPlan:
     job: _Reduction[Any]
-    columns: Mapping[str, Any]
+    columns: Mapping[str, Column]
     spans: Sequence[range]
 
     def read(self, start: int, stop: int) -> dict[str, NDArray[Any]]:
         read: dict[Column, NDArray[Any]] = {}
-        for kind in dict.fromkeys(map(type, self.columns.values())):
+        for kind in dict.fromkeys(type(column) for column in self.columns.values()):
             alike = [c for c in dict.fromkeys(self.columns.values()) if type(c) is kind]
             read.update(zip(alike, kind.read_together(alike, start, stop), strict=True))
         return {name: read[column] for name, column in self.columns.items()}
 
 
 def _reduce_columns(plan: _ColumnPlan, block_id: tuple[int]) -> NDArray[Any]:
-    with one_native_thread():
-        return _box(plan.job.run(plan.read, plan.spans[block_id[0]]))
+    try:
+        with one_native_thread():
+            return _box(plan.job.run(plan.read, plan.spans[block_id[0]]))
+    except EventError as error:
+        place = next(iter(plan.columns.values())).locate(error.args[0])
+        error.args = (*error.args[:3], place)
+        raise
 
 
 def _reduce_chunk(
@@ -273,8 +283,12 @@ def _block_length(arrays: Collection[Any], worthwhile: int | None) -> int:
     return min(length, max(worthwhile, n_events // 8)) if worthwhile else length
 
 
-def _even_bounds(n_events: int, step: int) -> list[int]:
-    return [*range(0, max(n_events, 1), step), n_events]
+def _pieces(bounds: NDArray[np.int64], ranges: Ranges | None) -> NDArray[np.int64]:
+    cuts = [bounds]
+    if ranges is not None:
+        inner = (bounds[slice(*np.searchsorted(bounds, (a + 1, b)))] for a, b in ranges)
+        cuts = [np.r_[a, each, b] for (a, b), each in zip(ranges, inner, strict=True)]
+    return np.concatenate([np.array([each[:-1], each[1:]]).T for each in cuts])
 
 
 def _chunk_bounds(array: Any) -> Any:
@@ -284,3 +298,11 @@ def _chunk_bounds(array: Any) -> Any:
 def _task_spans(n_chunks: int) -> list[range]:
     n_tasks = min(n_chunks, max(MIN_TASKS, n_chunks // CHUNKS_PER_TASK), MAX_TASKS)
     return [range(i * n_chunks // n_tasks, (i + 1) * n_chunks // n_tasks) for i in range(n_tasks)]
+
+
+def _entered(spans: list[range], pieces: NDArray[np.int64], column: Any) -> list[range]:
+    """Move each task's start back to where the column can be entered, so that none skips rows."""
+    starts = pieces[:, 0]
+    entries = [column.entry(start) for start in starts[[span.start for span in spans]].tolist()]
+    firsts = np.unique(np.searchsorted(starts, entries)).tolist()
+    return [range(*span) for span in pairwise([*firsts, len(pieces)])]

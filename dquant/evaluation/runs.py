@@ -19,8 +19,9 @@ from dquant.events.schema import COMPONENT
 from dquant.mixture import Quantifier
 from dquant.mixture.passes import most_likely
 from dquant.representations.likelihood import normalised
-from dquant.representations.summation import Summation, tally_events
+from dquant.representations.summation import Summation
 from dquant.representations.survey import Survey, survey_reference
+from dquant.representations.tallying import tally_events
 
 BATCH_VALUES = 2**23
 
@@ -104,8 +105,8 @@ def _scored_pool(quantifier: Quantifier, X: Any, y: Any, sample_weight: Any) -> 
 def _solve(quantifier: Quantifier, values: NDArray[Any], rows: NDArray[np.intp]) -> NDArray[Any]:
     matcher, fitted = quantifier._matcher, quantifier.representation_
     if fitted._mergeable:
-        keys = {"sample": np.repeat(np.arange(len(rows)), rows.shape[1])}
-        events = Events("pool", values.take(rows.ravel(), axis=0), None, None, keys)
+        keys = np.repeat(np.arange(len(rows)), rows.shape[1])
+        events = Events.keyed("pool", values.take(rows.ravel(), axis=0), None, "sample", keys)
         [tally] = tally_events(
             [(Summation(Intake.of(events, "raise"), None, fitted), events)], "pool"
         )

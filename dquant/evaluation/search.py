@@ -55,7 +55,7 @@ class QuantifierSearch(BaseEstimator):
         check_choice("error", self.error, ("absolute_error", "relative_error", "kl_divergence"))
         variable = POSTERIORS if is_precomputed(self.quantifier.estimator) else FEATURES
         events = as_reference(X, variable, y, sample_weight)
-        labels = np.asarray(events.keys[LABEL])
+        labels = np.asarray(events.others[events.keys[LABEL].slot])
         split = train_test_split(
             np.arange(len(labels)),
             test_size=self.validation_share,

@@ -1,6 +1,6 @@
 """A block's events made ready to sum, and the one place where a bad event is found and named."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dquant.checks import check_choice, label_order, unit_sum_tolerance
-from dquant.events.block import Block
+from dquant.events.block import Block, EventError
+from dquant.events.fields import Field, Selection
 from dquant.events.groups import Groups
-from dquant.events.inputs import Events, key_slot
+from dquant.events.inputs import Events
 from dquant.events.schema import WEIGHT
 from dquant.kernels.jit import RejectedValues, as_floats
 from dquant.kernels.rows import require_finite, require_posteriors
@@ -34,6 +35,19 @@ class Batch:
     def __len__(self) -> int:
         return self.values.shape[0]
 
+    @classmethod
+    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
+        """Grouped batches that have been checked and omitted nothing, as one."""
+        if len(batches) == 1:
+            return batches[0]
+        weights = [batch.weight for batch in batches if batch.weight is not None]
+        return replace(
+            batches[0],
+            values=np.concatenate([batch.values for batch in batches]),
+            weight=np.concatenate(weights) if weights else None,
+            groups=Groups.joined([(batch.groups, len(batch)) for batch in batches]),
+        )
+
     def posteriors(self) -> NDArray[Any]:
         """The values, checked to be posteriors."""
         values = with_complement(self.values)
@@ -46,7 +60,8 @@ class Intake:
     """Turns blocks into batches. Consumers raise `RejectedValues`; this finds out why."""
 
     name: str
-    key_names: tuple[Hashable, ...]
+    keys: Mapping[Hashable, Field]
+    selection: Selection | None
     order: NDArray[np.intp] | None
     omit: bool
     posteriors: bool
@@ -71,27 +86,49 @@ class Intake:
         ):
             columns = np.arange(len(events.columns))  # A table's default labels, rearranged.
         if columns is not None and events.columns is not None:
-            order = label_order(events.columns, columns, f"The columns of {events.name!r}")
-            order = None if (order == np.arange(len(order))).all() else order
-        given = events.values.shape[1]
+            unused = set(events.spare).difference(columns)
+            own = np.flatnonzero([label not in unused for label in events.columns])
+            order = own[
+                label_order(events.columns[own], columns, f"The columns of {events.name!r}")
+            ]
+            order = None if np.array_equal(order, np.arange(len(events.columns))) else order
+        given = events.values.shape[1] if order is None else len(order)
         if width not in (None, given) and not (posteriors and (given, width) == (1, 2)):
             raise ValueError(
                 f"{events.name!r} has {given} columns, but {width} are expected: one for each "
                 f"{'class' if posteriors else 'column of the reference'}."
             )
-        return cls(events.name, tuple(events.keys), order, nan_policy == "omit", posteriors)
+        return cls(
+            events.name, events.keys, events.selection, order, nan_policy == "omit", posteriors
+        )
 
     def groups(self, block: Block) -> Groups:
-        return Groups.of({name: block.arrays[key_slot(name)] for name in self.key_names})
+        """The cut comes first, so the events that it rejects may hold anything."""
+        chosen = None if self.selection is None else self.selection(block)
+        groups = Groups.of({name: key.keys(block, chosen) for name, key in self.keys.items()})
+        if chosen is None:
+            return groups
+        return replace(groups, chosen=chosen, n_rejected=len(block) - int(chosen.sum()))
+
+    def arranged(self, values: Any) -> Any:
+        """The columns in the fitted order."""
+        if self.order is None:
+            return values
+        return values[:, self.order] if hasattr(values, "nnz") else values.take(self.order, axis=1)
 
     def feed(self, consumer: Callable[[Batch], T], block: Block, groups: Groups) -> T:
         given, weight = block.arrays[self.name], block.arrays.get(WEIGHT)
+        if groups.chosen is not None and not groups.chosen.all():
+            rows = np.flatnonzero(groups.chosen)
+            given = given[rows] if hasattr(given, "nnz") else given.take(rows, axis=0)
+            weight = None if weight is None else weight[rows]
         batch = Batch(
-            as_floats(given if self.order is None else _columns(given, self.order)),
+            as_floats(self.arranged(given)),
             None if weight is None else weight.astype(np.float64, copy=False),
             groups,
             block.start,
             unit_sum_tolerance(given.dtype),
+            groups.chosen,
         )
         try:
             if groups.incomplete:
@@ -108,26 +145,28 @@ class Intake:
         if batch.weight is not None:
             missing[WEIGHT] = ~np.isfinite(batch.weight)
         ungrouped = np.zeros(len(batch), bool)
-        for name in self.key_names:
-            codes = Groups.of({name: block.arrays[key_slot(name)]}).codes
+        offsets = np.arange(len(block)) if batch.kept is None else np.flatnonzero(batch.kept)
+        positions = block.start + offsets
+        for name, key in self.keys.items():
+            codes = Groups.of({name: key.keys(block, batch.kept)}).codes
             if codes is not None:
                 missing[str(name)] = missing.get(str(name), False) | (codes < 0)
                 ungrouped |= codes < 0
         if not self.omit:
             for name, rows in missing.items():
                 advice = 'Remove such events, or skip and count them with nan_policy="omit".'
-                reject(rows, block.start, name, "is missing, NaN or infinite", advice)
+                reject(rows, positions, name, "is missing, NaN or infinite", advice)
         kept = ~np.any(list(missing.values()), axis=0)
         if self.posteriors:
             values = with_complement(batch.values)
-            reject_non_posteriors(values, block.start, self.name, batch.tolerance, kept)
+            reject_non_posteriors(values, positions, self.name, batch.tolerance, kept)
         omitted = ~kept & ~ungrouped
         return replace(
             batch,
             values=batch.values[kept],
             weight=None if batch.weight is None else batch.weight[kept],
             groups=batch.groups.select(kept),
-            kept=kept,
+            kept=np.bincount(offsets[kept], minlength=len(block)) > 0,
             n_omitted=batch.groups.select(omitted).sizes(int(omitted.sum())),
             n_ungrouped=int(ungrouped.sum()),
         )
@@ -138,10 +177,6 @@ def with_complement(posteriors: NDArray[Any]) -> NDArray[Any]:
     return np.hstack([1 - posteriors, posteriors]) if posteriors.shape[1] == 1 else posteriors
 
 
-def _columns(values: Any, order: NDArray[np.intp]) -> Any:
-    return values[:, order] if hasattr(values, "nnz") else values.take(order, axis=1)
-
-
 def nonfinite_rows(values: Any) -> NDArray[np.bool_]:
     if not hasattr(values, "nnz"):
         return ~np.isfinite(values).all(axis=1)
@@ -150,14 +185,15 @@ def nonfinite_rows(values: Any) -> NDArray[np.bool_]:
     return rows
 
 
-def reject(rows: Any, start: int, name: str, fault: str, advice: str) -> None:
-    """Raise for the first marked row, giving its position in the whole dataset."""
+def reject(rows: Any, start: Any, name: str, fault: str, advice: str) -> None:
+    """Raise for the first marked row. `start` is the first row's position, or every row's."""
     if rows.any():
-        raise ValueError(f"{name!r} {fault} at event {start + int(rows.argmax())}. {advice}")
+        event = int(start[rows.argmax()] if np.ndim(start) else start + rows.argmax())
+        raise EventError(event, f"{name!r} {fault}", f". {advice}")
 
 
 def reject_non_posteriors(
-    values: NDArray[Any], start: int, name: str, tolerance: float, rows: Any = True
+    values: NDArray[Any], start: Any, name: str, tolerance: float, rows: Any = True
 ) -> None:
     advice = "Pass class probabilities, one column for each class; nothing is renormalised."
     reject(rows & (values < 0).any(axis=1), start, name, "must lie in [0, 1], but does not", advice)

@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 class Groups:
     """The sorted keys in a block, and each event's place among them; -1 where a key is missing.
 
-    Ungrouped events have no index. `codes` is None when all events are in one group.
+    Ungrouped events have no index. `codes` is None when all events are in one group. Under a
+    cut, `chosen` marks the events of the block that the codes are for.
     """
 
     index: pd.Index | None = None
     codes: NDArray[np.intp] | None = None
     incomplete: bool = False
+    chosen: NDArray[np.bool_] | None = None
+    n_rejected: int = 0
 
     def __len__(self) -> int:
         return 1 if self.index is None else len(self.index)
@@ -39,8 +42,27 @@ class Groups:
         incomplete = bool(place.min(initial=0) < 0)
         return cls(index, place if incomplete or len(index) != 1 else None, incomplete)
 
+    @classmethod
+    def joined(cls, parts: list[tuple["Groups", int]]) -> "Groups":
+        """The groups of several runs of events, each given with its length."""
+        index, *places = merge_indexes(*(groups.index for groups, _ in parts))
+        codes = [own[groups.places(n)] for own, (groups, n) in zip(places, parts, strict=True)]
+        return cls(index, np.concatenate(codes), n_rejected=sum(g.n_rejected for g, _ in parts))
+
     def select(self, kept: NDArray[np.bool_]) -> "Groups":
-        return Groups(self.index, None if self.codes is None else self.codes[kept])
+        codes = None if self.codes is None else self.codes[kept]
+        return Groups(self.index, codes, n_rejected=self.n_rejected)
+
+    def within(self, keys: pd.Index, n_events: int, *, first: bool) -> "Groups":
+        """These groups alone. The `first` of several such parts counts what is in none."""
+        assert self.index is not None
+        wanted = keys.get_indexer(self.index) >= 0
+        chosen = np.ones(n_events, bool) if self.chosen is None else self.chosen.copy()
+        places = self.places(int(chosen.sum()))
+        chosen[chosen.copy()] = rows = np.append(wanted, first)[places]
+        codes = np.append(np.cumsum(wanted) - 1, -1)[places[rows]]
+        incomplete = self.incomplete and first
+        return Groups(self.index[wanted], codes, incomplete, chosen, self.n_rejected * first)
 
     def places(self, n_events: int) -> NDArray[np.intp]:
         """`codes`, spelled out even for a single group."""
@@ -60,20 +82,22 @@ def rows_by_group(codes: NDArray[np.intp] | None, n_groups: int) -> list[Any]:
     return np.split(np.argsort(codes, kind="stable"), ends)[:-1]
 
 
-def merge_indexes(left: pd.Index, right: pd.Index) -> tuple[pd.Index, NDArray[Any], NDArray[Any]]:
-    """The sorted union of two sets of keys, and where each set's keys lie in it."""
-    if not len(left) or not len(right):
-        return (left if len(left) else right), np.arange(len(left)), np.arange(len(right))
+def merge_indexes(*indexes: Any) -> tuple[Any, ...]:
+    """The sorted union of sets of keys, then where each set's keys lie in it."""
+    first, *others = [index for index in indexes if len(index)] or indexes
+    if all(map(first.equals, others)):
+        return first, *(np.arange(len(index)) for index in indexes)
     try:
-        codes, union = left.append(right).factorize(sort=True)
+        codes, union = first.append(others).factorize(sort=True)
         mixed = not union.is_monotonic_increasing
     except TypeError:
         mixed = True
     if mixed:
         raise ValueError(
-            f"The keys {left[0]!r} and {right[0]!r} are of different types. Convert them to one."
+            f"The keys {first[0]!r} and {others[-1][0]!r} are of different types. Convert them to "
+            "one."
         )
-    return union.set_names(left.names), codes[: len(left)], codes[len(left) :]
+    return union.set_names(first.names), *np.split(codes, np.cumsum(list(map(len, indexes)))[:-1])
 
 
 def _factorize(name: Hashable, key: NDArray[Any]) -> tuple[NDArray[np.intp], pd.Index]:

@@ -1,7 +1,8 @@
 """One form for every kind of event input: NumPy, SciPy sparse, pandas, Dask and xarray."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,19 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from dquant.checks import listing
-from dquant.events.schema import EVENT, FEATURES, LABEL, POSTERIORS, WEIGHT, check_variable
+from dquant.events.cut import Cut
+from dquant.events.fields import Field, Selection
+from dquant.events.schema import (
+    COLUMN_DIMENSION,
+    EVENT,
+    FEATURES,
+    LABEL,
+    POSTERIORS,
+    WEIGHT,
+    check_variable,
+)
 
-GROUP = "group"
+GROUP, MASK = "group", "where"
 
 
 @dataclass(frozen=True)
@@ -23,44 +34,61 @@ class Events:
     values: Any
     columns: NDArray[Any] | None  # Labels of the columns of `values`.
     weight: Any | None
-    keys: Mapping[Any, Any]  # What to group by.
+    keys: Mapping[Any, Field] = field(default_factory=dict)  # What to group by.
+    others: Mapping[str, Any] = field(default_factory=dict)  # The arrays of keys and of the cut.
+    selection: Selection | None = None
+    spare: Collection[Any] = ()  # Columns that are there for a key or the cut, if not as values.
+
+    @classmethod
+    def keyed(cls, name: str, values: Any, weight: Any, key: str, keys: Any) -> "Events":
+        return cls(name, values, None, weight, {key: Field(key)}, {key: keys})
 
     @property
     def arrays(self) -> dict[str, Any]:
         weight = {} if self.weight is None else {WEIGHT: self.weight}
-        keys = {key_slot(name): array for name, array in self.keys.items()}
-        return {self.name: self.values, **weight, **keys}
+        return {self.name: self.values, **weight, **self.others}
 
 
-def key_slot(name: Hashable) -> str:
-    """A key's name among a block's arrays, apart from any other use of that variable."""
-    return f"key {name}"
+def is_path(X: Any) -> bool:
+    """Whether this names stored events: a path, a URL, or a list of them."""
+    items = X if isinstance(X, list | tuple) and X else [X]
+    return all(isinstance(item, str | os.PathLike) for item in items)
 
 
 def is_plain(X: Any) -> bool:
     """Whether results go back as NumPy arrays rather than labelled ones."""
-    return not isinstance(X, xr.Dataset | xr.DataArray) and not hasattr(X, "__dask_graph__")
+    return not (
+        isinstance(X, xr.Dataset | xr.DataArray) or hasattr(X, "__dask_graph__") or is_path(X)
+    )
 
 
 def as_events(
-    X: Any, variable: str | None, sample_weight: Any = None, by: Any = None, columns: Any = None
+    X: Any,
+    variable: str | None,
+    sample_weight: Any = None,
+    by: Any = None,
+    columns: Any = None,
+    where: Any = None,
 ) -> Events:
     """`variable` is taken from a Dataset; None takes its features, or else its posteriors.
 
-    A table's label, weight and key columns are no values, unless they are among `columns`.
+    A table's label, weight, key and cut columns are no values, unless they are among `columns`.
     """
     if by is None:
-        given = {}
+        given = []
     elif isinstance(by, str):
-        given = {by: by}
+        given = [(by, by)]
     elif _lists_names(X, by):
-        given = {name: name for name in by}
+        given = [(name, name) for name in by]
     else:
-        given = {GROUP: by}
-    return _assemble(X, variable, sample_weight, given, () if columns is None else list(columns))
+        given = [(GROUP, by)]
+    wanted = () if columns is None else list(columns)
+    return _assemble(X, variable, sample_weight, given, where, wanted)
 
 
-def as_reference(X: Any, variable: str | None, y: Any, sample_weight: Any) -> Events:
+def as_reference(
+    X: Any, variable: str | None, y: Any, sample_weight: Any, where: Any = None
+) -> Events:
     """Labelled events, whose one key is the class."""
     if y is None and not (isinstance(X, xr.Dataset | xr.DataArray | pd.DataFrame)):
         raise ValueError("fit needs each event's class. Pass y, or a Dataset with a 'label'.")
@@ -70,7 +98,7 @@ def as_reference(X: Any, variable: str | None, y: Any, sample_weight: Any) -> Ev
             "The column 'weight' may be a feature or the events' weights. Pass "
             'sample_weight="weight" for the latter, or rename the column.'
         )
-    return _assemble(X, variable, sample_weight, {LABEL: LABEL if y is None else y})
+    return _assemble(X, variable, sample_weight, [(LABEL, LABEL if y is None else y)], where)
 
 
 def event_major(X: xr.Dataset | xr.DataArray, variable: str | None) -> xr.DataArray:
@@ -89,13 +117,22 @@ def event_major(X: xr.Dataset | xr.DataArray, variable: str | None) -> xr.DataAr
 
 
 def _assemble(
-    X: Any, variable: str | None, weight: Any, keys: Mapping[Any, Any], wanted: Any = ()
+    X: Any,
+    variable: str | None,
+    weight: Any,
+    by: list[tuple[str, Any]],
+    where: Any,
+    wanted: Any = (),
 ) -> Events:
     is_feature = isinstance(X, pd.DataFrame) and WEIGHT in wanted
     if weight is None and WEIGHT in _variables(X) and not is_feature:
         weight = WEIGHT
-    named = [name for name in (weight, *keys.values()) if isinstance(name, str)]
-    keys = {name: _per_event(X, key, str(name)) for name, key in keys.items()}
+    finder = _Finder(X)
+    keys = dict(finder.key(name, given) for name, given in by)
+    if len(keys) < len(by):
+        raise ValueError("by names one variable twice. Name each once.")
+    named = [*finder.used, *([weight] if isinstance(weight, str) else [])]
+    selection = None if where is None else finder.selection(where)
     if weight is not None:
         weight = _numeric(_per_event(X, weight, WEIGHT), WEIGHT)
     name, columns = variable or FEATURES, None
@@ -104,13 +141,75 @@ def _assemble(
         name = str(array.name) if isinstance(X, xr.Dataset) else name
         if array.ndim == 2 and array.dims[1] in array.coords:
             columns = array[array.dims[1]].values
+        if (
+            columns is not None
+            and not wanted
+            and set(named) & set(columns.tolist()) - {*_variables(X)}
+        ):
+            raise ValueError(
+                f"{listing(set(named) & set(columns.tolist()))} is among the {name}, so it cannot "
+                "also label or group the events. Open them again with label= or features=."
+            )
         X = array.data
     elif isinstance(X, pd.DataFrame):
         named += [LABEL] if wanted and LABEL in X else []
+        # A measurement that is cut on stays a feature, unless the fit says otherwise.
+        named += [n for n in finder.used if wanted or X[n].dtype.kind not in "iuf"]
         X = X.drop(columns=[n for n in named if n not in wanted]) if named else X
         columns = None if X.columns.equals(pd.RangeIndex(X.shape[1])) else X.columns.to_numpy()
         X = _table_values(X)
-    return Events(name, _matrix(X, name), columns, weight, keys)
+    values = _matrix(X, name)
+    return Events(name, values, columns, weight, keys, finder.arrays, selection, finder.used)
+
+
+class _Finder:
+    """Looks up keys and the inputs of a cut, among variables and then among labelled columns."""
+
+    def __init__(self, X: Any) -> None:
+        self.X, self.arrays, self.used = X, dict[str, Any](), list[str]()
+
+    def key(self, name: str, given: Any) -> tuple[str, Field]:
+        period: list[str] = []
+        if isinstance(given, str) and given is name and not _has(self.X, given):
+            name, *period = given.rsplit(":", 2 if _has(self.X, given.rsplit(":", 2)[0]) else 1)
+            given = name
+        slot = f"key {name!r}"
+        return name, Field(slot, self._find(slot, given, name), *period)
+
+    def selection(self, where: Any) -> Selection:
+        if not isinstance(where, str):
+            return Selection(Cut(MASK), {MASK: Field(MASK, self._find(MASK, where, MASK))})
+        cut = Cut(f"`{where}`" if _has(self.X, where) else where)
+        slots = {name: f"cut on {name!r}" for name in cut.names}
+        return Selection(cut, {n: Field(s, self._find(s, n, n)) for n, s in slots.items()})
+
+    def _find(self, slot: str, given: Any, role: str) -> int | None:
+        """Put the array in its slot, and say which column is meant if it is a matrix."""
+        if isinstance(given, str):
+            self.used.append(given)
+            if given not in _variables(self.X) and (found := _columns(self.X).get(given)):
+                self.arrays[slot] = found[0].data
+                return found[1]
+        self.arrays[slot] = _per_event(self.X, given, role)
+        return None
+
+
+def _columns(X: Any) -> dict[Any, tuple[xr.DataArray, int]]:
+    """Each labelled column's matrix and place."""
+    if not isinstance(X, xr.Dataset | xr.DataArray):
+        return {}
+    names = [name for name in reversed(COLUMN_DIMENSION) if name in _variables(X)]
+    matrices = [event_major(X, name) for name in (names if isinstance(X, xr.Dataset) else [None])]
+    return {
+        label: (matrix, place)
+        for matrix in matrices
+        if matrix.ndim == 2 and matrix.dims[1] in matrix.coords
+        for place, label in enumerate(matrix[matrix.dims[1]].values.tolist())
+    }
+
+
+def _has(X: Any, name: str) -> bool:
+    return name in _variables(X) or name in _columns(X)
 
 
 def _variables(X: Any) -> Mapping[Any, Any]:
@@ -124,13 +223,13 @@ def _lists_names(X: Any, by: Any) -> bool:
     if not isinstance(by, list | tuple) or not by or not all(isinstance(b, str) for b in by):
         return False
     n_events = X.sizes.get(EVENT) if isinstance(X, xr.Dataset) else np.shape(X)[0]
-    return len(by) != n_events or all(name in _variables(X) for name in by)
+    return len(by) != n_events or all(_has(X, name) or _has(X, name.split(":")[0]) for name in by)
 
 
 def _per_event(X: Any, given: Any, role: str) -> Any:
     if isinstance(given, str):
         if given not in _variables(X):
-            known = listing(_variables(X)) or "no named variables"
+            known = listing([*_variables(X), *_columns(X)], 30) or "no named variables"
             raise ValueError(
                 f"The events have no variable {given!r}; they have {known}. "
                 "Name one that they have, or pass an array with a value for each event."
@@ -181,7 +280,7 @@ def _matrix(X: Any, name: str) -> Any:
             X = X.copy()
             X.sum_duplicates()
         return X
-    if isinstance(X, str) or hasattr(X, "__fspath__"):
+    if is_path(X):
         raise TypeError(f"Expected events, received the path {X!r}. Open it with open_events.")
     array = _numeric(_array(X), name)
     array = array[:, None] if array.ndim == 1 else array

@@ -1,6 +1,7 @@
 """Raw sums over events, which merge with `+`."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from dquant.checks import listing
 from dquant.events.groups import merge_indexes
 
-MAX_TALLY_BYTES = 2**31
+MAX_TALLY_BYTES = 2**32
+MAX_GROUPS = 2_000_000
 
 # Without weights, w and w squared are both one, so these sums equal their partners and are omitted.
 _UNWEIGHTED_AS = {"weight": "n_events", "weight_squared": "n_events", "total_squared": "total"}
@@ -29,14 +31,16 @@ class Tally:
     - "total", "total_squared": each event's contribution, summed with w and with w squared.
     - "products": for weighted events, the outer square of a short contribution, with w squared.
 
-    `n_ungrouped` counts events skipped because their group key was missing. `fingerprint`
-    identifies the fitted state; only tallies that share it merge.
+    `n_ungrouped` counts events skipped because their group key was missing, and `n_rejected`
+    those that failed the cut. `fingerprint` identifies the fitted state; only tallies that
+    share it merge.
     """
 
     sums: Mapping[str, NDArray[Any]]
     groups: pd.Index | None = None
     fingerprint: str = ""
     n_ungrouped: int = 0
+    n_rejected: int = 0
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self.sums[name if name in self.sums else _UNWEIGHTED_AS[name]]
@@ -68,7 +72,23 @@ class Tally:
                 sums[name] = np.zeros((len(groups), *self[name].shape[1:]), dtype)
                 sums[name][ours] = self[name]
                 sums[name][theirs] += other[name]
-        return Tally(sums, groups, self.fingerprint, self.n_ungrouped + other.n_ungrouped)
+        left_out = self.n_ungrouped + other.n_ungrouped, self.n_rejected + other.n_rejected
+        return Tally(sums, groups, self.fingerprint, *left_out)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Tally"]) -> "Tally":
+        """The sum of tallies whose groups follow one another. The first counts what has none."""
+        first, *others = parts
+        if first.groups is None or not others:
+            return first
+        sums = {name: np.concatenate([part[name] for part in parts]) for name in first.sums}
+        return replace(first, sums=sums, groups=first.groups.append([p.groups for p in others]))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Store the tally in one file, for `dq.load`."""
+        from dquant.archive import write_archive
+
+        write_archive(path, "tally", vars(self))
 
     def __radd__(self, other: int) -> "Tally":
         """Lets the built-in `sum` start from zero."""
@@ -103,6 +123,11 @@ class Tally:
 
 
 def check_tally_size(n_groups: int, numbers_per_group: int) -> None:
+    if n_groups > MAX_GROUPS:
+        raise ValueError(
+            f"There are at least {n_groups:,} groups, and the limit is {MAX_GROUPS:,}. Group by a "
+            'coarser key: not by an id, and by "time:hour" instead of "time".'
+        )
     if 8 * n_groups * numbers_per_group > MAX_TALLY_BYTES:
         raise ValueError(
             f"{n_groups:,} groups of {numbers_per_group:,} sums each exceed the limit of "

@@ -32,6 +32,9 @@ class ScoreMatching(Loss):
 
     constant_directions = False
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_known": {}}
+
     def minimise(self, templates: Floats, targets: Floats, blocks: NDArray[Any]) -> Solution:
         n = len(templates)
         fractions, converged = np.full((len(targets), n), 1 / n), np.zeros(len(targets), bool)

@@ -14,6 +14,7 @@ from dquant.mixture.recalibration import Recalibration
 from dquant.representations import BaseRepresentation, Survey
 
 TILE_VALUES = 2**16
+PRODUCT_VALUES = 4000  # Adding so many numbers costs as much as starting on a group.
 
 # For up to so many classes: how rare one class is made, and how rare all but one are.
 _LEVELS: dict[int, tuple[Any, Any]] = {
@@ -87,7 +88,9 @@ class ScoreRepresentation(BaseRepresentation):
     def _sums(
         self, values: NDArray[Any], weights: NDArray[Any] | None, groups: Groups
     ) -> NDArray[Any]:
-        """A sum of outer products is one matrix product."""
+        """A sum of outer products is one matrix product, which pays unless groups are tiny."""
+        if len(values) * self.points_.size < PRODUCT_VALUES * (len(groups) - 1):
+            return super()._sums(values, weights, groups)
         sums = np.zeros((1 if weights is None else len(weights), len(groups), *self.points_.shape))
         posteriors, step = self.recalibration_(values), max(TILE_VALUES // len(self.points_), 256)
         for group, rows in enumerate(rows_by_group(groups.codes, len(groups))):

@@ -65,12 +65,12 @@ class Frontend:
             MAX_SUPPORT, len(reference.codes) / 10
         ):
             return self
-        values = reference.values if intake.order is None else reference.values[:, intake.order]
-        known, repeats = np.unique(support_keys(values, intake), return_counts=True)
+        keys = support_keys(intake.arranged(reference.values), intake)
+        known, repeats = np.unique(keys, return_counts=True)
         return replace(self, support=known) if repeats.min() > 1 else self
 
-    def events(self, X: Any, sample_weight: Any, by: Any) -> Events:
-        return as_events(X, self.variable, sample_weight, by, self.columns)
+    def events(self, X: Any, sample_weight: Any, by: Any, where: Any) -> Events:
+        return as_events(X, self.variable, sample_weight, by, self.columns, where)
 
     def intake(self, events: Events, nan_policy: str) -> Intake:
         if not isinstance(self.scorer, Classifiers):
@@ -85,14 +85,14 @@ class Frontend:
             return reference
         scored = reference.scored(self.transform(reference.values, intake), self.priors)
         if isinstance(self.scorer, Classifiers):
-            self.scorer.identify(scored)
+            self.scorer.identify(reference, scored.values)
             return scored
         low, high = np.sort(self.transform(np.array([reference.low, reference.high]), intake), 0)
         return replace(scored if intake.order is None else scored.rehashed(), low=low, high=high)
 
     def transform(self, values: Any, intake: Intake) -> Any:
         """The same for values that are in memory and have been checked."""
-        values = values if intake.order is None else values[:, intake.order]
+        values = intake.arranged(values)
         if isinstance(self.scorer, Classifiers):
             return self.scorer.score(values)
         return values if self.scorer is None else with_complement(values)

@@ -23,8 +23,8 @@ class Network:
     squash: tuple[NDArray[np.float64], NDArray[np.float64]] | None = None  # Centre, scale of asinh.
 
     def __call__(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        widest = max(len(bias) for _, bias in self.layers)
-        tiles = np.array_split(values, len(values) * widest // TILE_VALUES + 1)
+        step = TILE_VALUES // max(len(bias) for _, bias in self.layers) + 1
+        tiles = (values[first : first + step] for first in range(0, values.shape[0] or 1, step))
         return np.hstack([self._forward(tile) for tile in tiles]).T
 
     def after(self, mean: Any, deviation: Any, squash: Any = None) -> "Network":
@@ -34,10 +34,11 @@ class Network:
             [(weights, self.layers[0][1] - (weights * mean).sum(axis=1)), *self.layers[1:]], squash
         )
 
-    def _forward(self, values: NDArray[Any]) -> NDArray[np.float64]:
+    def _forward(self, values: Any) -> NDArray[np.float64]:
         signal = values.astype(np.float64, copy=False).T  # Events along rows make long loops.
         if self.squash is not None:
             centre, scale = self.squash
+            signal = signal.toarray() if hasattr(signal, "nnz") else signal
             signal = np.arcsinh(np.subtract(signal, centre[:, None], order="C") / scale[:, None])
         for depth, (weights, bias) in enumerate(self.layers):
             signal = weights @ (np.maximum(signal, 0, out=signal) if depth else signal)

@@ -177,7 +177,7 @@ class _Work:
             drawn = hash_positions(batch.start, batch.start + size, 0) < self.rate * 2.0**64
             rows = drawn if batch.kept is None else drawn[batch.kept]
         sums, _ = self.summation.count(batch)
-        counts = Tally(sums, batch.groups.index, n_ungrouped=batch.n_ungrouped)
+        counts = Tally(sums, batch.groups.index, "", batch.n_ungrouped, batch.groups.n_rejected)
         densities, weights, codes = self._events(batch, rows)
         return _Pilot(counts, [densities], [weights], codes)
 

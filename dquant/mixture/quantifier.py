@@ -1,5 +1,6 @@
 """The one quantifier, of which every named method is a preset."""
 
+import os
 from typing import Any, Self
 
 import joblib
@@ -14,24 +15,26 @@ from dquant.events.inputs import Events, as_reference, is_plain
 from dquant.events.schema import FEATURES, POSTERIORS
 from dquant.events.tally import Tally
 from dquant.matching.registry import as_loss
+from dquant.mixture.estimation import Request
 from dquant.mixture.frontend import Frontend
-from dquant.mixture.passes import maximise_likelihood
-from dquant.mixture.result import labelled
+from dquant.mixture.result import Answers, labelled
 from dquant.mixture.solution import Matched, Matcher
 from dquant.mixture.training import linear_classifier
 from dquant.representations.base import BaseRepresentation, require_dense
-from dquant.representations.summation import Summation, tally_events
+from dquant.representations.summation import Summation
 from dquant.representations.survey import Survey, survey_reference
+from dquant.representations.tallying import Job
 from dquant.uncertainty.intervals import normal_quantile
 
 Recipe = tuple[BaseRepresentation, Any]
-Job = tuple[Summation, Events]
 
 
 class Quantifier(BaseEstimator):
     """Finds the mixture of the reference classes whose descriptor best matches a sample's.
 
-    Events may be NumPy, pandas, Dask or xarray objects, in every method.
+    Events may be NumPy, pandas, Dask or xarray objects, in every method. Once it is fitted they
+    may also be a path, whose columns are picked by the names of the reference's. `where` selects
+    events: a cut such as "pt > 20 and abs(eta) < 2.4", or a mask.
 
     Parameters
     ----------
@@ -101,14 +104,14 @@ class Quantifier(BaseEstimator):
         needed = getattr(getattr(self, "representation", None), "_takes_posteriors", False)
         return self.estimator is not None or needed
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, where: Any = None) -> Self:
         """Learn the classes from a labelled reference; `y` defaults to a Dataset's `label`."""
         self.__dict__.pop("fingerprint_", None)  # A failed fit must not leave half of an old one.
         representation, loss = self._recipe()
         loss = as_loss(loss)
         representation = representation._for_loss(loss)
         given = is_precomputed(self.estimator)
-        events = as_reference(X, POSTERIORS if given else FEATURES, y, sample_weight)
+        events = as_reference(X, POSTERIORS if given else FEATURES, y, sample_weight, where)
         if given or not self._uses_posteriors():
             require_dense(events)
         survey = self._survey(events)
@@ -125,46 +128,69 @@ class Quantifier(BaseEstimator):
         self.fingerprint_ = self._fingerprint(survey)
         return self
 
-    def predict(self, X: Any, sample_weight: Any = None, *, by: Any = None) -> Any:
+    def predict(
+        self, X: Any, sample_weight: Any = None, *, by: Any = None, where: Any = None
+    ) -> Any:
         """The fraction of each class, in the order of `classes_`.
 
         NumPy or pandas input gives an ndarray, and other input a DataArray. With `by` (a
-        variable's name, several names or an array), it is always a DataArray, and a group that
-        has no answer holds NaN.
+        variable's name, "time:day" for periods, several names or an array), it is always a
+        DataArray, and a group that has no answer holds NaN.
         """
-        return self._predict(self._job(X, sample_weight, by), is_plain(X))
+        return self._predict(Request(X, sample_weight, by, where, squares=False))
 
     @available_if(lambda self: self._uses_posteriors())
-    def aggregate(self, posteriors: Any, sample_weight: Any = None, *, by: Any = None) -> Any:
+    def aggregate(
+        self, posteriors: Any, sample_weight: Any = None, *, by: Any = None, where: Any = None
+    ) -> Any:
         """As `predict`, from classifier output."""
-        job = self._job(posteriors, sample_weight, by, scored=True)
-        return self._predict(job, is_plain(posteriors))
+        return self._predict(
+            Request(posteriors, sample_weight, by, where, scored=True, squares=False)
+        )
 
     def estimate(
-        self, X: Any, sample_weight: Any = None, *, by: Any = None, level: float = 0.95
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        by: Any = None,
+        where: Any = None,
+        level: float = 0.95,
+        state: str | os.PathLike[str] | None = None,
     ) -> xr.Dataset:
         """Fractions with their errors and diagnostics, for the sample or for each group.
 
         `lower` and `upper` hold the population's fraction with probability `level`, allowing for
-        the noise of the reference as well as the sample's.
+        the noise of the reference as well as the sample's. With a `state` folder, only events
+        that no earlier call has counted are read; the result still covers all.
         """
-        z = normal_quantile(level)
-        return self._result(self._match_events(self._job(X, sample_weight, by, squares=True)), z)
+        return estimates([self], Request(X, sample_weight, by, where, state), level)[0]
 
-    def tally(self, X: Any, sample_weight: Any = None, *, by: Any = None) -> Tally:
+    def tally(
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        by: Any = None,
+        where: Any = None,
+        state: str | os.PathLike[str] | None = None,
+    ) -> Tally:
         """The raw sums of one pass. Tallies merge with `+`, and `solve` turns one into a result."""
-        job = self._job(X, sample_weight, by, squares=True)
-        if not self.representation_._mergeable:
-            raise ValueError(
-                f"This {type(self).__name__} has no tally: it takes a few passes over the events. "
-                "A likelihood is a tally only with two or three classes, a Gaussian kernel and "
-                "exact=False. Call estimate, or use a method such as KDEyCS or GPACC."
-            )
-        return tally_events([job], type(self).__name__)[0]
+        return Request(X, sample_weight, by, where, state).tallies([self])[0]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Store the fitted quantifier in one file, without pickle, for `dq.load`."""
+        from dquant.mixture.persistence import save_quantifier
+
+        self._check_fitted()
+        save_quantifier(self, path)
 
     def solve(self, tally: Tally, *, level: float = 0.95) -> xr.Dataset:
         """The result of `estimate`, from a tally and without reading events."""
-        return self._result(self._match_tally(tally), normal_quantile(level))
+        z, answers = normal_quantile(level), Answers()
+        matched = self._match_tally(tally)
+        answers.add(matched.counts, self._matcher.full_estimates(matched, z))
+        return self._result(answers)
 
     def difference(
         self,
@@ -174,6 +200,7 @@ class Quantifier(BaseEstimator):
         sample_weight: Any = None,
         *,
         by: Any = None,
+        where: Any = None,
         level: float = 0.95,
     ) -> xr.Dataset:
         """The fractions of group `first` less those of `second`, with `stderr` and an interval.
@@ -182,10 +209,13 @@ class Quantifier(BaseEstimator):
         mostly cancels here; combining their own intervals would overstate the error.
         """
         z = normal_quantile(level)
-        if isinstance(X, Tally):
-            matched = self._match_tally(X.select(X.positions([first, second])))
+        self._check_fitted()
+        request = Request(X, sample_weight, by, where)
+        if isinstance(X, Tally) or self.representation_._mergeable:
+            tally = X if isinstance(X, Tally) else request.tallies([self])[0]
+            matched = self._match_tally(tally.select(tally.positions([first, second])))
         else:
-            matched = self._match_events(self._job(X, sample_weight, by, squares=True))
+            [(_, matched)] = request.matches([self])
         pair = matched.counts.positions([first, second])
         for status in self._matcher.point_estimates(matched)["status"][pair]:
             self._require_answer(status)
@@ -257,42 +287,47 @@ class Quantifier(BaseEstimator):
             )
         )
 
-    def _job(
-        self, X: Any, sample_weight: Any, by: Any, *, scored: bool = False, squares: bool = False
-    ) -> Job:
+    def _frontend_for(self, scored: bool) -> Frontend:
         self._check_fitted()
         if scored and self._frontend.scorer is None:
             raise ValueError("This fit used a feature and no classifier. Call predict.")
-        frontend = Frontend.for_posteriors(self.classes_) if scored else self._frontend
-        events = frontend.events(X, sample_weight, by)
+        return Frontend.for_posteriors(self.classes_) if scored else self._frontend
+
+    def _job(self, request: Request) -> Job:
+        frontend = self._frontend_for(request.scored)
+        events = frontend.events(request.X, request.sample_weight, request.by, request.where)
         intake = frontend.intake(events, self.nan_policy)
-        fitted, squares = self.representation_, squares or self._matcher.loss.needs_variances
-        support = frontend.support if squares else None
-        return Summation(
-            intake, frontend.scorer, fitted, self.fingerprint_, squares, support
-        ), events
+        squares = request.squares or self._matcher.loss.needs_variances
+        parts = intake, frontend.scorer, self.representation_, self.fingerprint_
+        return Summation(*parts, squares, frontend.support if squares else None), events
 
-    def _match_events(self, job: Job) -> Matched:
-        if not self.representation_._mergeable:
-            return maximise_likelihood(*job, type(self).__name__)
-        [tally] = tally_events([job], type(self).__name__)
-        return self._matcher.match(tally)
-
-    def _result(self, matched: Matched, z: float) -> xr.Dataset:
-        counts = matched.counts
-        result = labelled(self._matcher.full_estimates(matched, z), counts.groups, self.classes_)
-        result.attrs["n_ungrouped"] = counts.n_ungrouped
-        result.attrs["unidentifiable"] = self.classes_[self._matcher.confounded].tolist()
+    def _result(self, answers: Answers) -> xr.Dataset:
+        result = labelled(answers.variables(), answers.groups(), self.classes_)
+        result.attrs = answers.left_out | {
+            "unidentifiable": self.classes_[self._matcher.confounded].tolist()
+        }
         return result
 
-    def _predict(self, job: Job, plain: bool) -> Any:
-        matched = self._match_events(job)
-        tally, solved = matched.counts, self._matcher.point_estimates(matched)
-        if tally.groups is None:
+    def _predict(self, request: Request) -> Any:
+        answers = Answers()
+        for _, matched in request.matches([self]):
+            answers.add(matched.counts, self._matcher.point_estimates(matched))
+        solved, groups = answers.variables(), answers.groups()
+        if groups is None:
             self._require_answer(str(solved["status"][0]))
-            if plain:
+            if is_plain(request.X):
                 return solved["fraction"][0]
-        return labelled({"fraction": solved["fraction"]}, tally.groups, self.classes_)["fraction"]
+        return labelled({"fraction": solved["fraction"]}, groups, self.classes_)["fraction"]
+
+    def _require_tally(self) -> None:
+        self._check_fitted()
+        if not self.representation_._mergeable:
+            raise ValueError(
+                f"This {type(self).__name__} has no tally, and so keeps no state: it takes a few "
+                "passes over the events. A likelihood is a tally only with two or three classes, "
+                "a Gaussian kernel and exact=False. Call estimate with no state, or use a method "
+                "such as AutoQuantifier."
+            )
 
     def _require_answer(self, status: str) -> None:
         if status == "empty":
@@ -330,6 +365,13 @@ class ClassifierQuantifier(Quantifier):
 
     def _uses_posteriors(self) -> bool:
         return True
+
+
+def estimates(quantifiers: list[Quantifier], request: Request, level: float) -> list[xr.Dataset]:
+    z, answers = normal_quantile(level), [Answers() for _ in quantifiers]
+    for place, matched in request.matches(quantifiers):
+        answers[place].add(matched.counts, quantifiers[place]._matcher.full_estimates(matched, z))
+    return list(map(Quantifier._result, quantifiers, answers))
 
 
 def is_precomputed(estimator: Any) -> bool:

@@ -9,11 +9,32 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from dquant.events.schema import COMPONENT
+from dquant.events.tally import Tally
 
 MAX_RESULT_GROUPS = 10**7
 
 # What a combination of keys that no event has gets, by the kind of dtype.
 _ABSENT = {"f": np.nan, "i": 0, "U": "empty"}
+
+
+class Answers:
+    """The variables of groups that are solved a part at a time, without the parts' sums."""
+
+    def __init__(self) -> None:
+        self.left_out = {"n_ungrouped": 0, "n_rejected": 0}
+        self._groups: list[Any] = []
+        self._parts: list[dict[str, NDArray[Any]]] = []
+
+    def add(self, counts: Tally, variables: dict[str, NDArray[Any]]) -> None:
+        self.left_out = {name: n + getattr(counts, name) for name, n in self.left_out.items()}
+        self._groups.append(counts.groups)
+        self._parts.append(variables)
+
+    def groups(self) -> pd.Index | None:
+        return self._groups[0].append(self._groups[1:]) if self._groups[1:] else self._groups[0]
+
+    def variables(self) -> dict[str, NDArray[Any]]:
+        return {name: np.concatenate([p[name] for p in self._parts]) for name in self._parts[0]}
 
 
 def labelled(
@@ -42,5 +63,12 @@ def labelled(
             full = np.full((*shape, *array.shape[1:]), _ABSENT[array.dtype.kind], array.dtype)
             full[places], array = array, full
         data[name] = dims, array[0] if groups is None else array
-    plain = {name: index.to_numpy() for name, index in coords.items()}
+    plain = {name: _coordinate(index) for name, index in coords.items()}
     return xr.Dataset(data, {**plain, **dict.fromkeys(class_dims, classes)})
+
+
+def _coordinate(keys: pd.Index) -> NDArray[Any]:
+    """Run numbers become floats when a table stacks them with its features, or has gaps in them."""
+    values = keys.to_numpy()
+    whole = values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and not (values % 1).any()
+    return values.astype(np.int64) if whole else values

@@ -1,6 +1,5 @@
 """Posteriors for a block of events, from classifiers."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle
@@ -13,10 +12,11 @@ from dquant.checks import label_order
 from dquant.events.batch import Batch
 from dquant.kernels.jit import RejectedValues
 from dquant.kernels.rows import hash_rows, put_rows, require_finite, require_posteriors
-from dquant.mixture.network import as_network
+from dquant.mixture.network import Network, as_network
 from dquant.representations.survey import Survey
 
 TILE_VALUES = 2**17  # For networks, whose steps should stay in a core's cache.
+KNOWN_EVENTS = 64
 
 
 def fold_of(hashes: NDArray[np.uint64], n_folds: int) -> NDArray[np.uint8]:
@@ -24,7 +24,6 @@ def fold_of(hashes: NDArray[np.uint64], n_folds: int) -> NDArray[np.uint8]:
     return ((hashes & np.uint64(0xFFFFFFFF)) * np.uint64(n_folds) >> np.uint64(32)).astype(np.uint8)
 
 
-@dataclass
 class Classifiers:
     """Scores each event with one of the models, chosen by a hash of the event's values.
 
@@ -32,25 +31,27 @@ class Classifiers:
     through one fixed function, and templates describe exactly what the sample will show.
     """
 
-    models: list[Any]
-    classes: NDArray[Any]
-    seed: int
-    fingerprint: str = field(init=False, default="")
+    def __init__(self, models: list[Any], classes: NDArray[Any], seed: int) -> None:
+        self.classes, self.seed, self.name = classes, seed, type(models[0]).__name__
+        self.orders = [label_order(m.classes_, classes, "The classifier's classes") for m in models]
+        # A network is faster than its model, and is stored with no need for scikit-learn.
+        self.models = [as_network(m, o) or m for m, o in zip(models, self.orders, strict=True)]
+        # Cross-fitted models follow from their settings and sample; a frozen one is itself.
+        origin = repr(models[0].get_params()) if models[1:] else cloudpickle.dumps(self.models[0])
+        self.fingerprint = joblib.hash((self.name, origin, len(models), seed))
 
-    def __post_init__(self) -> None:
-        subject = "The classifier's classes"
-        self._orders = [label_order(m.classes_, self.classes, subject) for m in self.models]
-        self._networks = [
-            as_network(m, order) for m, order in zip(self.models, self._orders, strict=True)
-        ]
+    def identify(self, reference: Survey, scores: NDArray[np.float64]) -> None:
+        """Note what the models make of the reference, to tell them from others."""
+        rounded = scores[:10_000].astype(np.float32)
+        self.fingerprint = joblib.hash((self.fingerprint, rounded, reference.hashes[:1000]))
+        self.known = reference.values[:KNOWN_EVENTS].copy(), scores[:KNOWN_EVENTS].copy()
 
-    def identify(self, reference: Survey) -> None:
-        """Cross-fitted models follow from their settings and sample; a frozen one is itself."""
-        model = self.models[0]
-        origin = repr(model.get_params()) if len(self.models) > 1 else cloudpickle.dumps(model)
-        scores = reference.values[:10_000].astype(np.float32)
-        parts = type(model).__qualname__, origin, len(self.models), self.seed, scores
-        self.fingerprint = joblib.hash((parts, reference.hashes[:1000]))
+    def reproduces(self) -> bool:
+        """Whether the scores are what they were, whatever version of scikit-learn runs now."""
+        try:
+            return np.allclose(self.score(self.known[0]), self.known[1], 1e-6, 1e-9)
+        except (AttributeError, TypeError, ValueError):
+            return False
 
     def __call__(self, batch: Batch) -> NDArray[np.float64]:
         require_finite(batch.values)
@@ -58,32 +59,32 @@ class Classifiers:
 
     def score(self, values: Any) -> NDArray[np.float64]:
         n_events, width = values.shape
-        fast = self._networks[0] is not None and not hasattr(values, "nnz")
+        fast = isinstance(self.models[0], Network) and not hasattr(values, "nnz")
         step = max(TILE_VALUES // max(width, len(self.classes)), 1024) if fast else max(n_events, 1)
         posteriors = np.empty((n_events, len(self.classes)))
         for first in range(0, n_events, step):
             tile, out = values[first : first + step], posteriors[first : first + step]
             if len(self.models) == 1:
-                out[:] = self._predict(0, tile, fast)
+                out[:] = self._predict(0, tile)
                 continue
             folds = fold_of(hash_rows(tile, self.seed), len(self.models))
             for fold in range(len(self.models)):
                 if len(rows := np.flatnonzero(folds == fold)):
                     part = tile[rows] if hasattr(tile, "nnz") else tile.take(rows, axis=0)
-                    put_rows(out, rows, self._predict(fold, part, fast))
+                    put_rows(out, rows, self._predict(fold, part))
         try:
             require_posteriors(posteriors, 1e-3)
         except RejectedValues:
             raise ValueError(
-                f"{type(self.models[0]).__name__} gave something other than class probabilities "
+                f"{self.name} gave something other than class probabilities "
                 "for finite events. Check its predict_proba, and look for extreme features."
             ) from None
         return posteriors
 
-    def _predict(self, fold: int, values: Any, fast: bool) -> NDArray[Any]:
-        model, network, order = self.models[fold], self._networks[fold], self._orders[fold]
-        if fast and network is not None:
-            return network(values)
+    def _predict(self, fold: int, values: Any) -> NDArray[Any]:
+        model, order = self.models[fold], self.orders[fold]
+        if isinstance(model, Network):
+            return model(values)
         values = model_input(values, getattr(model, "feature_names_in_", None))
         return np.asarray(model.predict_proba(values))[:, order]
 

@@ -1,14 +1,14 @@
 """Many quantifiers from one read of the events."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import xarray as xr
 
 from dquant.checks import listing
-from dquant.mixture.quantifier import Quantifier
-from dquant.representations.summation import tally_events
-from dquant.uncertainty.intervals import normal_quantile
+from dquant.mixture.estimation import Request
+from dquant.mixture.quantifier import Quantifier, estimates
 
 
 def estimate(
@@ -17,7 +17,9 @@ def estimate(
     sample_weight: Any = None,
     *,
     by: Any = None,
+    where: Any = None,
     level: float = 0.95,
+    state: str | os.PathLike[str] | None = None,
 ) -> xr.Dataset:
     """Each fitted quantifier's `estimate`, along a `method` dimension.
 
@@ -27,22 +29,13 @@ def estimate(
     """
     if not isinstance(quantifiers, Mapping) or not quantifiers:
         raise TypeError('Pass fitted quantifiers by name, as in {"HDx": HDx().fit(reference)}.')
-    z = normal_quantile(level)
-    jobs = {
-        name: q._job(events, sample_weight, by, squares=True) for name, q in quantifiers.items()
-    }
+    for quantifier in quantifiers.values():
+        quantifier._check_fitted()
     classes = {tuple(q.classes_.tolist()) for q in quantifiers.values()}
     if len(classes) > 1:
         raise ValueError(f"The quantifiers must share their classes; they have {listing(classes)}.")
-    merging = [name for name, q in quantifiers.items() if q.representation_._mergeable]
-    tallies = tally_events([jobs[name] for name in merging], "estimate") if merging else []
-    tally_of = dict(zip(merging, tallies, strict=True))
-    results = [
-        q._result(
-            q._match_tally(tally_of[name]) if name in tally_of else q._match_events(jobs[name]), z
-        )
-        for name, q in quantifiers.items()
-    ]
+    request = Request(events, sample_weight, by, where, state)
+    results = estimates(list(quantifiers.values()), request, level)
     return xr.concat(
         results, "method", data_vars="all", combine_attrs="drop_conflicts"
     ).assign_coords(method=list(quantifiers))

@@ -19,8 +19,9 @@ from dquant.kernels.rows import group_sums, require_finite
 from dquant.matching.losses import Loss
 from dquant.matching.solve import View
 from dquant.representations.reference import N_FOLDS, Reference, read_reference
-from dquant.representations.summation import Precomputed, Scorer, Summation, tally_events
+from dquant.representations.summation import Precomputed, Scorer, Summation
 from dquant.representations.survey import Survey, survey_reference
+from dquant.representations.tallying import tally_events
 
 PRODUCTS_UP_TO = 8
 TILE_VALUES = 2**17  # Contributions held at a time: about a core's own cache.
@@ -96,9 +97,8 @@ class BaseRepresentation(BaseEstimator):
         if not self._mergeable:
             return Reference.of_sample(survey, survey.values)
         if survey.complete:  # No need to read or score the reference again.
-            keys = {LABEL: survey.codes}
-            events, scorer = Events(events.name, survey.values, None, survey.weight, keys), None
-            intake = Intake.of(events, "raise")
+            events = Events.keyed(events.name, survey.values, survey.weight, LABEL, survey.codes)
+            intake, scorer = Intake.of(events, "raise"), None
             survey = replace(survey, classes=np.arange(len(survey.classes)))
         reference = read_reference(Summation(intake, scorer, self, squares=True), events, survey)
         assert reference.folds is not None

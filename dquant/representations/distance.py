@@ -1,6 +1,6 @@
 """Mean distances to each class."""
 
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -73,8 +73,6 @@ class DistanceRepresentation(SmoothRepresentation):
 
 
 def _distance(metric: Any, centres: Centres) -> Compiled | Tiled:
-    from scipy.spatial.distance import cdist
-
     if isinstance(metric, str):
         metric = _OTHER_NAMES.get(metric.lower(), metric.lower())
         if metric in _COMPILED:
@@ -85,4 +83,15 @@ def _distance(metric: Any, centres: Centres) -> Compiled | Tiled:
         options["V"] = np.where(np.ptp(centres.values, axis=0), centres.values.var(0, ddof=1), 1)
     elif metric in ("mahalanobis", "mahal", "mah"):
         options["VI"] = np.linalg.pinv(np.atleast_2d(np.cov(centres.values.T)), rtol=1e-10)
-    return Tiled(partial(cdist, metric=metric, **options))
+    return Tiled(NamedMetric(metric, options))
+
+
+@dataclass(frozen=True)
+class NamedMetric:
+    metric: Any
+    options: dict[str, Any]
+
+    def __call__(self, values: NDArray[Any], centres: NDArray[Any]) -> NDArray[np.float64]:
+        from scipy.spatial.distance import cdist
+
+        return cdist(values, centres, self.metric, **self.options)

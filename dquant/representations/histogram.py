@@ -106,6 +106,9 @@ class HistogramRepresentation(BaseRepresentation):
         )
         return self._smoothed(rows.astype(float))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: {} if name == "_binners" else value for name, value in vars(self).items()}
+
     def _count_sums(self, reference: Survey) -> int:
         return self._linear.shape[1]
 

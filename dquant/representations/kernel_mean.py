@@ -1,6 +1,6 @@
 """Mean embeddings in the Hilbert space of a kernel."""
 
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,7 @@ class KernelMeanRepresentation(SmoothRepresentation):
         else:
             degree = check_integer("degree", self.degree, 1)
             coef0 = check_positive("coef0", self.coef0) if self.coef0 else 0.0
-            self._kernel = Tiled(partial(_polynomial, self.gamma_, coef0, degree))
+            self._kernel = Tiled(Polynomial(self.gamma_, coef0, degree))
         n_classes, width = len(reference.classes), centres.values.shape[1]
         self._centres = centres if self._is_small(reference, centres) else None
         if self._centres is not None:
@@ -116,11 +116,15 @@ class KernelMeanRepresentation(SmoothRepresentation):
         self._linear = (basis * np.where(class_means.sum(axis=0) @ basis < 0, -1, 1)).T
 
 
-def _polynomial(
-    gamma: float, coef0: float, degree: int, values: NDArray[Any], centres: NDArray[Any]
-) -> NDArray[np.float64]:
-    base = (gamma * values) @ centres.T + coef0
-    power = base.copy()
-    for _ in range(degree - 1):  # Much faster than NumPy's general power.
-        power *= base
-    return power
+@dataclass(frozen=True)
+class Polynomial:
+    gamma: float
+    coef0: float
+    degree: int
+
+    def __call__(self, values: NDArray[Any], centres: NDArray[Any]) -> NDArray[np.float64]:
+        base = (self.gamma * values) @ centres.T + self.coef0
+        power = base.copy()
+        for _ in range(self.degree - 1):  # Much faster than NumPy's general power.
+            power *= base
+        return power

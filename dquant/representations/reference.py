@@ -128,15 +128,14 @@ class _Reader:
         return drawn.select(np.flatnonzero(self.chances(drawn, closed=True)))
 
     def _batch(self, hashes: NDArray[np.uint64], batch: Batch) -> tuple[Tally, _Drawn]:
-        scorer, groups = self.summation.scorer, batch.groups
-        values = batch.values if scorer is None else scorer(batch)
+        values, groups = self.summation.values({}, batch), batch.groups
         hashes = hashes if batch.kept is None else hashes[batch.kept]
         places = groups.places(len(batch))
         codes = self.classes.get_indexer(groups.index)[places]
         fold = (hashes % np.uint64(N_FOLDS)).astype(np.intp)
         folds = Groups(pd.RangeIndex(len(self.classes) * N_FOLDS), codes * N_FOLDS + fold)
         by_fold = replace(batch, values=values, groups=folds, n_omitted=None)
-        tally = replace(self.summation, scorer=None).tally({}, by_fold)
+        tally = self.summation.tally(by_fold, values)
         weight = np.ones(len(batch)) if batch.weight is None else batch.weight
         doubt = values[np.arange(len(batch)), codes].astype(float) + 1e-5 if self.posteriors else 1
         drawn = _Drawn(values, codes, fold, weight, hashes / 2.0**64, np.abs(weight) / doubt)

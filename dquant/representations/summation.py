@@ -1,18 +1,13 @@
-"""The pass that turns events into tallies, for any number of representations at once."""
+"""The sums of one batch of events, for one representation."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dquant.engine import reduce_blocks
 from dquant.events.batch import Batch, Intake
-from dquant.events.block import Block
 from dquant.events.groups import Groups
-from dquant.events.inputs import Events
 from dquant.events.tally import Tally, check_tally_size
 from dquant.kernels.rows import group_sums, hash_rows
 
@@ -73,12 +68,21 @@ class Summation:
             sums[name] = group_sums(weight[:, None], None, groups.codes, len(groups))[0, :, 0]
         return sums, weights
 
-    def tally(self, scored: dict[Any, NDArray[Any]], batch: Batch) -> Tally:
-        """`scored` shares posteriors among the summations of a block."""
-        groups, values = batch.groups, batch.values
-        if self.scorer is not None:
-            key = self.scorer.fingerprint, batch.kept is None
-            values = scored[key] = scored[key] if key in scored else self.scorer(batch)
+    def width(self, weighted: bool) -> int:
+        """About how many numbers a tally holds for each group."""
+        return (self.representation.n_sums_ + 2) * (1 + (weighted and self.squares))
+
+    def values(self, scored: dict[Any, NDArray[Any]], batch: Batch) -> NDArray[Any]:
+        """What the representation sees. `scored` shares posteriors among a block's summations."""
+        if self.scorer is None:
+            return batch.values
+        key = self.scorer.fingerprint, len(batch)
+        if key not in scored:
+            scored[key] = self.scorer(batch)
+        return scored[key]
+
+    def tally(self, batch: Batch, values: NDArray[Any]) -> Tally:
+        groups = batch.groups
         sums, weights = self.count(batch)
         check_tally_size(len(groups), self.representation.n_sums_)
         extended = self.representation._with_products() if "weight_squared" in sums else None
@@ -87,7 +91,7 @@ class Summation:
             totals, products = np.split(totals, [self.representation.n_sums_], axis=2)
             sums["products"] = products[1]
         sums.update(zip(("total", "total_squared"), totals, strict=False))
-        return Tally(sums, groups.index, self.fingerprint, batch.n_ungrouped)
+        return Tally(sums, groups.index, self.fingerprint, batch.n_ungrouped, groups.n_rejected)
 
 
 def support_keys(values: Any, intake: Intake) -> NDArray[np.uint64]:
@@ -95,27 +99,3 @@ def support_keys(values: Any, intake: Intake) -> NDArray[np.uint64]:
     with np.errstate(over="ignore"):
         own = values[:, 1:] if intake.posteriors and values.shape[1] > 1 else values
         return hash_rows(own.astype(np.float32), 0)
-
-
-def tally_events(jobs: Sequence[tuple[Summation, Events]], label: str) -> list[Tally]:
-    """Each job's tally, from one read. The events must differ in their values alone."""
-    arrays = {name: array for _, events in jobs for name, array in events.arrays.items()}
-    summations = [summation for summation, _ in jobs]
-    caps = filter(None, (summation.representation.block_events_ for summation in summations))
-    return reduce_blocks(
-        partial(_tally_block, summations),
-        _add_each,
-        arrays,
-        label=label,
-        block_events=min(caps, default=None),
-    )
-
-
-def _tally_block(summations: Sequence[Summation], block: Block) -> list[Tally]:
-    groups = summations[0].intake.groups(block)
-    scored: dict[Any, NDArray[Any]] = {}
-    return [s.intake.feed(partial(s.tally, scored), block, groups) for s in summations]
-
-
-def _add_each(left: list[Tally], right: list[Tally]) -> list[Tally]:
-    return [ours + theirs for ours, theirs in zip(left, right, strict=True)]

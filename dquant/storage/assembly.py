@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import lcm, prod
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import xarray as xr
@@ -11,10 +12,20 @@ from numpy.typing import NDArray
 
 from dquant.checks import listing
 from dquant.engine import Column, chunk_length, lazy_array
-from dquant.events.schema import COLUMN_DIMENSION, EVENT, FEATURES, LABEL, check_variable
+from dquant.engine.columns import column_behind
+from dquant.events.schema import (
+    COLUMN_DIMENSION,
+    EVENT,
+    FEATURE,
+    FEATURES,
+    LABEL,
+    ROLES,
+    check_variable,
+)
 from dquant.storage.source import Source, StoredVariable
+from dquant.storage.unstacked import Unstacked
 
-Names = str | Sequence[str] | None
+Names = str | Sequence[str] | Mapping[Any, str] | None  # A mapping goes from label to name.
 
 EVENT_ID = "event_id"  # Takes the values of an index on `event`, which xarray would load whole.
 MAX_STRETCH = 8  # How far a block may outgrow its ideal size to line up with stored chunks.
@@ -23,15 +34,60 @@ MAX_STRETCH = 8  # How far a block may outgrow its ideal size to line up with st
 @dataclass(frozen=True)
 class _Variable:
     column: Column
+    names: list[str]
     chunk_events: int
     attrs: dict[str, Any]
     labels: NDArray[Any] | None = None
 
 
-def assemble(source: Source, requested: Mapping[str, Names]) -> xr.Dataset:
-    """The event Dataset of `source`, given the stored names that the user chose for each role."""
-    roles = _roles(source, requested)
-    used = [name for names in roles.values() for name in names]
+@dataclass(frozen=True)
+class Origin:
+    """Where a variable comes from: `names` as the user sees them, held in `stored` variables."""
+
+    source: Source
+    stored: list[str]
+    names: list[str]
+
+    def name(self, column: int | None) -> str:
+        """Of the variable, or of one column of it."""
+        return self.names[0] if column is None else self.names[column]
+
+
+_ORIGINS: WeakKeyDictionary[Column, Origin] = WeakKeyDictionary()
+
+
+def origin_of(array: Any) -> Origin | None:
+    """None unless the array is just as `assemble` made it."""
+    column = column_behind(array) if hasattr(array, "dask") else None
+    return None if column is None else _ORIGINS.get(column)
+
+
+def assemble(
+    source: Source,
+    requested: Mapping[str, Names],
+    expected: Mapping[str, Sequence[Any]] | None = None,
+) -> xr.Dataset:
+    """The event Dataset of `source`, given the stored names that the user chose for each role.
+
+    For a role that the user left open, the `expected` columns are picked by name.
+    """
+    given = {role: _labelled(names) for role, names in requested.items() if names is not None}
+    hoped = [str(label) for labels in (expected or {}).values() for label in labels]
+    source = source.spelled(
+        [*(n for names in given.values() for n in names.values()), *hoped, *ROLES]
+    )
+    stored_labels = _feature_labels(source)
+    for role, labels in (expected or {}).items():
+        spelled = list(map(str, labels))
+        narrower = role == FEATURES and set(spelled) < set(stored_labels)
+        if spelled and role not in given and (narrower or role not in source.variables):
+            _require_expected(source, role, [] if narrower else spelled)
+            given[role] = _labelled(spelled)
+    wanted = {name for names in given.values() for name in names.values()}
+    if wanted.difference(source.variables).intersection(stored_labels):
+        source = Unstacked(source, stored_labels)
+    roles = _roles(source, given)
+    used = [name for names in roles.values() for name in names.values()]
     axes = _event_axes(source, used)
     variables = {role: _play(source, role, names, axes) for role, names in roles.items()}
     coordinates = []
@@ -42,7 +98,9 @@ def assemble(source: Source, requested: Mapping[str, Names]) -> xr.Dataset:
         if len(stored.shape) == 1:
             alias = EVENT_ID if name == EVENT else name
             if alias == name or alias not in axes:
-                variables[alias] = _Variable(source.column(name), stored.chunks[0], stored.attrs)
+                variables[alias] = _Variable(
+                    source.column(name), [name], stored.chunks[0], stored.attrs
+                )
                 if stored.is_coordinate or stored.dims == (name,):
                     coordinates.append(alias)
         elif not roles.keys() & COLUMN_DIMENSION.keys():
@@ -58,6 +116,7 @@ def assemble(source: Source, requested: Mapping[str, Names]) -> xr.Dataset:
         dims = (EVENT, COLUMN_DIMENSION[name]) if name in COLUMN_DIMENSION else (EVENT,)
         dataset[name] = dims, lazy_array(variable.column, bounds, f"read-{name}"), variable.attrs
         check_variable(name, dataset[name])
+        _ORIGINS[variable.column] = _origin(source, variable)
         if variable.labels is not None:
             dataset.coords[dims[-1]] = variable.labels
     dataset = dataset.set_coords(coordinates)
@@ -72,27 +131,57 @@ def column_labels(source: Source, name: str) -> NDArray[Any]:
     return labels.astype(str) if labels.dtype == object else labels.copy()
 
 
-def _roles(source: Source, requested: Mapping[str, Names]) -> dict[str, list[str]]:
-    given = {
-        role: [names] if isinstance(names, str) else list(names)
-        for role, names in requested.items()
-        if names is not None
-    }
-    for role, names in given.items():
-        if unknown := [name for name in names if name not in source.variables]:
+def _labelled(names: Any) -> dict[Any, str]:
+    if isinstance(names, Mapping):
+        return dict(names)
+    listed = [names] if isinstance(names, str) else list(names)
+    if len(set(listed)) < len(listed):
+        raise ValueError(f"The columns must name each variable once; received {listed}.")
+    return {name: name for name in listed}
+
+
+def _feature_labels(source: Source) -> list[str]:
+    stored = source.variables.get(FEATURES)
+    if stored is None or stored.dims != (EVENT, FEATURE):
+        return []
+    labels = _labels_of(source, stored, 1, FEATURE)
+    return labels.tolist() if labels is not None and labels.dtype.kind == "U" else []
+
+
+def _require_expected(source: Source, role: str, names: list[str]) -> None:
+    if missing := [name for name in names if name not in source.variables]:
+        raise ValueError(
+            f"The model needs the {role} {listing(missing)}, which {source.name} does not have. "
+            f"It has {listing(source.variables, 50)}; say which is which with {role}=."
+        )
+
+
+def _roles(source: Source, given: Mapping[str, dict[Any, str]]) -> dict[str, dict[Any, str]]:
+    """For each role, the stored name behind each label."""
+    roles = dict(given)
+    for role, names in roles.items():
+        if unknown := [name for name in names.values() if name not in source.variables]:
             raise ValueError(
                 f"{role}= names {listing(unknown)}, which {source.name} does not have. Choose "
                 f"from {listing(source.variables, 50)}."
             )
-        if not names or len(set(names)) < len(names):
-            raise ValueError(f"{role}= must name each variable once; received {names}.")
-    free = source.variables.keys() - {name for names in given.values() for name in names}
-    roles = {role: given.get(role, [role]) for role in requested if role in given or role in free}
-    if not roles.keys() & COLUMN_DIMENSION.keys():
-        taken = {*roles, *(name for names in roles.values() for name in names)}
-        if features := source.default_features(taken):
-            roles = {FEATURES: features, **roles}
-    return roles
+        if not names:
+            raise ValueError(f"{role}= must name each variable once; received none.")
+    taken = {name for names in roles.values() for name in names.values()}
+    free = source.variables.keys() - taken
+    roles |= {role: {role: role} for role in ROLES if role not in roles and role in free}
+    open_roles = {FEATURES} if isinstance(source, Unstacked) else COLUMN_DIMENSION.keys()
+    if not roles.keys() & open_roles and (features := source.default_features({*taken, *roles})):
+        roles[FEATURES] = _labelled(features)
+    return {role: roles[role] for role in ROLES if role in roles}
+
+
+def _origin(source: Source, variable: _Variable) -> Origin:
+    names, shape = variable.names, variable.column.shape
+    if shape[1:] and len(source.variables[names[0]].shape) == 2:
+        labels = range(shape[1]) if variable.labels is None else variable.labels.tolist()
+        names = [str(label) for label in labels]
+    return Origin(*source.origin(variable.names), names)
 
 
 def _event_axes(source: Source, used: list[str]) -> dict[str, int]:
@@ -125,7 +214,8 @@ def _event_axes(source: Source, used: list[str]) -> dict[str, int]:
     return axes
 
 
-def _play(source: Source, role: str, names: list[str], axes: Mapping[str, int]) -> _Variable:
+def _play(source: Source, role: str, chosen: dict[Any, str], axes: Mapping[str, int]) -> _Variable:
+    names = list(chosen.values())
     stored = [source.variables[name] for name in names]
     ranks = [len(variable.shape) for variable in stored]
     wide = role in COLUMN_DIMENSION
@@ -136,13 +226,13 @@ def _play(source: Source, role: str, names: list[str], axes: Mapping[str, int]) 
     columns = [source.column(name, axes[name], measured=role != LABEL) for name in names]
     chunk_events = max(source.variables[name].chunks[axes[name]] for name in names)
     if not wide:
-        return _Variable(columns[0], chunk_events, stored[0].attrs)
+        return _Variable(columns[0], names, chunk_events, stored[0].attrs)
     if ranks == [2]:
         labels = _labels_of(source, stored[0], 1 - axes[names[0]], COLUMN_DIMENSION[role])
-        return _Variable(columns[0], chunk_events, stored[0].attrs, labels)
+        return _Variable(columns[0], names, chunk_events, stored[0].attrs, labels)
     if others := [n for n, c in zip(names, columns, strict=True) if c.dtype.kind not in "biuf"]:
         raise ValueError(f"{role}= needs real numbers. Leave out {listing(others)}.")
-    return _Variable(source.matrix(names), chunk_events, {}, np.array(names))
+    return _Variable(source.matrix(names), names, chunk_events, {}, np.array(list(chosen)))
 
 
 def _labels_of(

@@ -11,6 +11,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from dquant.checks import label_order, listing
+from dquant.events.block import EventError
 from dquant.events.schema import COLUMN_DIMENSION, EVENT, check_variable
 from dquant.storage.assembly import EVENT_ID, column_labels
 from dquant.storage.conventions import reserved_attributes
@@ -18,8 +19,11 @@ from dquant.storage.manifest import METADATA, WORKSPACE
 from dquant.storage.source import Source
 
 
-def checked_batch(dataset: xr.Dataset, store: Source | None) -> xr.Dataset:
-    """The Dataset with `event` first and unindexed, once it is known to fit `store`."""
+def checked_batch(dataset: xr.Dataset, store: Source | None, *, by_value: bool) -> xr.Dataset:
+    """The Dataset with `event` first and unindexed, once it is known to fit `store`.
+
+    With `by_value`, any number fits for now, and `convert` refuses those that would change.
+    """
     if not isinstance(dataset, xr.Dataset):
         raise TypeError(
             f"Expected an xarray.Dataset; received {type(dataset).__name__}. Wrap an array as "
@@ -51,7 +55,7 @@ def checked_batch(dataset: xr.Dataset, store: Source | None) -> xr.Dataset:
         raise ValueError(f"The Dataset has no columns along {EVENT!r}, so nothing to write.")
     dataset = dataset.transpose(EVENT, ...)
     if store:
-        _check_fit(dataset, store)
+        _check_fit(dataset, store, by_value)
     return dataset
 
 
@@ -87,10 +91,13 @@ def convert(name: str, values: NDArray[Any], dtype: np.dtype[Any], start: int) -
             ticks = np.abs(values.astype(np.int64))  # NaT stays negative.
             wrong = ticks > limit.astype(values.dtype).astype(np.int64)
             _refuse(name, values, wrong, start, f"in the range of {dtype}. Store it as a number")
-    converted = values.astype(dtype, copy=False)
+    with np.errstate(invalid="ignore", over="ignore"):
+        converted = values.astype(dtype, copy=False)
     if converted is not values:
         with np.errstate(invalid="ignore"):
-            wrong = (converted.astype(values.dtype) != values) & (values == values)
+            wrong = (converted.astype(values.dtype) != values) & (
+                (values == values) | (dtype.kind in "biu")
+            )
         _refuse(name, values, wrong, start, f"exact as {dtype}. Round it with .astype() first")
     return converted.view(np.int64) if dtype.kind in "mM" else converted
 
@@ -110,9 +117,8 @@ def json_attributes(owner: str, attributes: Mapping[Any, Any]) -> dict[str, Any]
 def _refuse(name: str, values: NDArray[Any], wrong: NDArray[Any], start: int, need: str) -> None:
     if wrong.any():
         place = tuple(np.argwhere(wrong)[0])
-        raise ValueError(
-            f"{name!r} at event {start + place[0]} is {values[place]}, which is not {need}."
-        )
+        fault = f" is {values[place]}, which is not {need}."
+        raise EventError(start + int(place[0]), repr(name), fault)
 
 
 def _without_index(dataset: xr.Dataset, store: Source | None) -> xr.Dataset:
@@ -164,7 +170,7 @@ def _check_name(name: Any) -> None:
         )
 
 
-def _check_fit(batch: xr.Dataset, store: Source) -> None:
+def _check_fit(batch: xr.Dataset, store: Source, by_value: bool) -> None:
     names = [name for name, variable in store.variables.items() if EVENT in variable.dims]
     given = [name for name, variable in batch.variables.items() if EVENT in variable.dims]
     label_order(given, names, "The new variables")
@@ -178,7 +184,7 @@ def _check_fit(batch: xr.Dataset, store: Source) -> None:
             )
         have, want = stored_dtype(new.dtype), column.dtype
         numbers = have.kind in "biufc" and want.kind in "biufc"
-        if have != want and not (numbers and np.can_cast(have, want)):
+        if have != want and not (numbers and (by_value or np.can_cast(have, want))):
             raise ValueError(
                 f"{name!r} is {new.dtype}, but the store holds it as "
                 f"{'str' if want.kind == 'O' else want}, which could change its values. If they "

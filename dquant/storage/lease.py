@@ -12,6 +12,7 @@ from zarr.buffer import cpu
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore
 
+from dquant.atomic import sync_to_disk
 from dquant.storage.location import Location
 from dquant.storage.manifest import METADATA, WORKSPACE, group_document
 
@@ -41,10 +42,13 @@ class Lease:
             sync(self.location.store.set(key, cpu.Buffer.from_bytes(data)))
         if root := self.location.root:
             for path in (root / key, *(root / parent for parent in Path(key).parents), root.parent):
-                _fsync(path)
+                sync_to_disk(path)
 
     def remove(self, variable: str) -> None:
         sync(self.location.store.delete_dir(variable))
+
+    def discard(self, key: str) -> None:
+        sync(self.location.store.delete(key))
 
     def _check(self) -> None:
         if self.location.get(HOLDER) != self.holder:
@@ -108,12 +112,3 @@ def _write_sparse(path: Path, data: bytes) -> None:
         file.truncate()
         file.flush()
         os.fsync(file.fileno())
-
-
-def _fsync(path: Path) -> None:
-    with suppress(PermissionError):  # Windows opens no folders, and a parent may be unreadable.
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import ByteRequest, Store
 from zarr.buffer import default_buffer_prototype
 from zarr.core.sync import sync  # Remote stores bind their connections to zarr's own event loop.
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from dquant.storage.files import checked_url
+from dquant.storage.files import File, checked_url
 
 StoreLike = str | os.PathLike[str] | Store
 Request = tuple[str, ByteRequest | None]
@@ -58,13 +59,26 @@ class Location:
             else:
                 yield from map(_as_bytes, sync(self._gather(batch)))
 
-    def names(self) -> set[str]:
-        """The entries at the top of the store."""
+    def names(self, folder: str = "") -> set[str]:
+        """The entries at the top of the store, or of a folder in it."""
 
         async def collect() -> set[str]:
-            return {name async for name in self.store.list_dir("")}
+            return {name async for name in self.store.list_dir(folder)}
 
         return sync(collect()) if self.store.supports_listing else set()
+
+    def stamps(self, folder: str) -> dict[str, tuple[int, str]]:
+        """The size and version of each key in a folder, if the store is on a file system."""
+        if self.root:
+            root = self.root.as_posix()
+            found = LocalFileSystem().find(f"{root}/{folder}", detail=True)
+        elif isinstance(self.backend, FsspecStore):
+            root = self.backend.path
+            found = sync(self.backend.fs._find(f"{root}/{folder}", detail=True))
+        else:
+            return {}
+        files = (File.of("", info) for info in found.values())
+        return {f.path.removeprefix(root).lstrip("/"): (f.size, f.modified) for f in files}
 
     async def _gather(self, requests: Sequence[Request]) -> list[Any]:
         prototype = default_buffer_prototype()

@@ -1,15 +1,15 @@
 """What a file format must offer to be opened as events."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dquant.engine import Column, even_bounds
-from dquant.storage.derived import Stacked
+from dquant.storage.stacked import Stacked
 
 
 @dataclass(frozen=True)
@@ -44,3 +44,15 @@ class Source(ABC):
     def default_features(self, taken: Collection[str]) -> list[str]:
         """The features, if the user names none and no variable has that name."""
         return []
+
+    def spelled(self, names: Iterable[str]) -> Self:
+        """This source with these names, where its own differ from them only in spelling."""
+        return self
+
+    def origin(self, names: Sequence[str]) -> tuple["Source", list[str]]:
+        """The source and variables that hold these."""
+        return self, list(names)
+
+    def same_as(self, other: "Source") -> bool:
+        """Whether both have the same events in the same places."""
+        return self is other or (type(self), self.encoding) == (type(other), other.encoding)

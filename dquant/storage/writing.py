@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -11,6 +11,7 @@ from operator import add
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 import zarr
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ from zarr.storage import MemoryStore
 from dquant.checks import check_integer, listing
 from dquant.engine import ExecutionConfig, chunk_length, reduce_blocks
 from dquant.events.block import Block
-from dquant.events.schema import EVENT, FEATURES, LABEL, POSTERIORS, WEIGHT
+from dquant.events.schema import EVENT, FEATURES, LABEL, POSTERIORS, ROLES, WEIGHT
 from dquant.storage.batch import (
     checked_batch,
     column_orders,
@@ -43,7 +44,7 @@ from dquant.storage.zarr_column import ZarrColumn
 from dquant.storage.zarr_source import ZarrSource
 
 STRING_BYTES = 32  # Counted for each string when sizing chunks.
-_UNCOMPRESSED = (FEATURES, POSTERIORS, LABEL, WEIGHT)
+_MEASURED = (FEATURES, POSTERIORS, WEIGHT)
 _UNFINISHED_ROOT = re.compile(r"zarr\.\w+\.partial")  # Left by zarr's LocalStore on a kill.
 
 
@@ -69,11 +70,7 @@ def write_events(
     if chunk_events is not None:
         check_integer("chunk_events", chunk_events, 1)
     location = Location(store)
-    if location.store.read_only or not location.store.supports_deletes:
-        raise PermissionError(
-            f"{location.name} cannot be changed. Pass a path or a writable store."
-        )
-    plan = partial(_Plan, dataset, location, append, chunk_events)
+    plan = partial(WritePlan, dataset, location, append, chunk_events)
     plan()  # A refusal must leave no trace, not even a lock.
     with exclusive(location) as lease:
         plan().run(lease)  # The store may have changed during the wait.
@@ -99,16 +96,26 @@ class _Target:
         return self.stored.key((chunk, 0)[: rows.ndim]), self.stored.codec.encode(rows)
 
 
-class _Plan:
-    """Everything about a write that can be checked and decided without changing the store."""
+class WritePlan:
+    """Everything about a write that can be checked and decided without changing the store.
+
+    A table's types are only inferred, so events `from_tables` are judged by their values: whole
+    numbers are measured as floats, and an empty cell of text other than a label is empty text.
+    """
 
     def __init__(
-        self, dataset: xr.Dataset, location: Location, append: bool, chunk_events: int | None
+        self,
+        dataset: xr.Dataset,
+        location: Location,
+        append: bool,
+        chunk_events: int | None,
+        *,
+        from_tables: bool = False,
     ) -> None:
-        self.location = location
-        self.found = _writable_manifest(location, append)
+        self.location, self.from_tables = location, from_tables
+        self.found = writable_manifest(location, append)
         store = ZarrSource(location) if self.found and self.found.commit else None
-        batch = checked_batch(dataset, store)
+        batch = checked_batch(dataset, store, by_value=from_tables)
         values = {str(name): variable.data for name, variable in batch.variables.items()}
         self.events = {name: values[name] for name in values if EVENT in batch[name].dims}
         if not isinstance(batch.sizes[EVENT], int):
@@ -139,14 +146,16 @@ class _Plan:
         step = chunk_events or chunk_length(max(map(_row_bytes, self.events.values())))
         self.arrays, self.targets = {}, {}
         for name, array in values.items():
-            dtype = stored_dtype(array.dtype)
+            inferred = self.from_tables and name in _MEASURED and array.dtype == np.int64
+            dtype = np.dtype(float) if inferred else stored_dtype(array.dtype)
             self.arrays[name] = _new_array(name, batch.variables[name], dtype, step)
             stored = ZarrColumn(self.location, name, self.arrays[name], n_events=0)
             self.targets[name] = _Target(stored, dtype)
         labels = [name for name in values if name not in self.events]
         self.labels = dict(self.targets.pop(name).encode(values[name], 0) for name in labels)
 
-    def run(self, lease: Lease) -> None:
+    def run(self, lease: Lease, finish: Callable[[], dict[str, Any]] = dict) -> None:
+        """`finish` runs just before the commit, and gives root attributes to go with it."""
         if not self.manifest.commit:
             for debris in self.found.variables if self.found else []:
                 lease.remove(debris)
@@ -159,7 +168,7 @@ class _Plan:
             # A worker would write to its own copy of a store in memory.
             in_memory = isinstance(self.location.backend, MemoryStore)
             reduce_blocks(
-                partial(_write_block, lease, self.targets),
+                partial(_write_block, lease, self.targets, self.from_tables),
                 add,
                 self.events,
                 label="write",
@@ -170,7 +179,9 @@ class _Plan:
                     self.n_new,
                 ],
             )
-        if self.n_new or not self.manifest.commit:
+        added = finish()
+        if self.n_new or added or not self.manifest.commit:
+            self.attrs = self.attrs | added
             self._commit(lease)
 
     def _commit(self, lease: Lease) -> None:
@@ -190,14 +201,20 @@ class _Plan:
                 raise
 
 
-def _write_block(lease: Lease, targets: Mapping[str, _Target], block: Block) -> int:
+def _write_block(lease: Lease, targets: Mapping[str, _Target], blank: bool, block: Block) -> int:
     for name, rows in block.arrays.items():
+        if blank and rows.dtype == object and name != LABEL:
+            rows = np.where(pd.isna(rows), "", rows)
         lease.put(*targets[name].encode(rows, block.start))
     return len(block)
 
 
-def _writable_manifest(location: Location, append: bool) -> Manifest | None:
+def writable_manifest(location: Location, append: bool) -> Manifest | None:
     """The store's manifest, if it has one; an error if writing there could harm anything."""
+    if location.store.read_only or not location.store.supports_deletes:
+        raise PermissionError(
+            f"{location.name} cannot be changed. Pass a path or a writable store."
+        )
     names = location.names()  # Listed first: a concurrent writer puts its manifest before the rest.
     manifest = read_manifest(location)
     if manifest and manifest.commit:
@@ -228,7 +245,7 @@ def _new_array(
 ) -> zarr.Array[Any]:
     """The metadata of an array, held in memory until the commit."""
     text = dtype.kind == "O"
-    compressed = text or name not in _UNCOMPRESSED
+    compressed = text or name not in ROLES
     return zarr.create_array(
         MemoryStore(),
         name=name,

@@ -8,7 +8,7 @@ import zarr
 from dask.tokenize import tokenize
 
 from dquant.engine import Column
-from dquant.events.schema import EVENT, FEATURES
+from dquant.events.schema import COLUMN_DIMENSION, EVENT, FEATURES
 from dquant.storage.conventions import decoded, reserved_attributes
 from dquant.storage.location import Location
 from dquant.storage.manifest import METADATA, WORKSPACE, Manifest, parse_manifest, user_attributes
@@ -60,6 +60,13 @@ class ZarrSource(Source):
         return ZarrColumn(
             self.location, name, array, n_events=n_events, axis=axis, absent=absent, token=token
         )
+
+    def event_axis(self, name: str) -> int:
+        dims = self.variables[name].dims
+        return int(len(dims) == 2 and (dims[1] == EVENT or dims[0] in COLUMN_DIMENSION.values()))
+
+    def n_events(self, name: str) -> int:
+        return self.variables[name].shape[self.event_axis(name)]
 
     def _open_arrays(self, root: zarr.Group, known: set[str]) -> dict[str, zarr.Array[Any]]:
         """Consolidated metadata goes stale, so it only supplies names where listing cannot."""

@@ -1,0 +1,77 @@
+"""Group keys and cuts: where in a block their values are, and what is made of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dquant.checks import check_choice
+from dquant.events.block import Block
+from dquant.events.cut import Cut
+
+PERIODS = {"minute": "m", "hour": "h", "day": "D", "week": "W", "month": "M", "year": "Y"}
+UNIX_UNITS = ("s", "ms", "us", "ns")
+_TO_MONDAY = np.timedelta64(3, "D")  # NumPy's weeks start on Thursdays.
+
+
+@dataclass(frozen=True)
+class Field:
+    """One value for each event: a block's array, or a column of it, perhaps floored to a period."""
+
+    slot: str
+    column: int | None = None
+    period: str | None = None
+    unit: str | None = None  # Of a time given as a number since 1970.
+
+    def __post_init__(self) -> None:
+        if self.period is not None:
+            check_choice("The period after a colon", self.period, PERIODS)
+        if self.unit is not None:
+            check_choice("The unit of a Unix time", self.unit, UNIX_UNITS)
+
+    def values(self, block: Block) -> NDArray[Any]:
+        array = block.arrays[self.slot]
+        return array if self.column is None else array[:, self.column]
+
+    def keys(self, block: Block, chosen: NDArray[np.bool_] | None) -> NDArray[Any]:
+        values = self.values(block) if chosen is None else self.values(block)[chosen]
+        if self.period is not None:
+            shift = _TO_MONDAY * (self.period == "week")
+            times = self._times(values)
+            floored = (times + shift if shift else times).astype(f"M8[{PERIODS[self.period]}]")
+            return floored.astype("M8[s]") - shift
+        return values
+
+    def _times(self, values: NDArray[Any]) -> NDArray[Any]:
+        if values.dtype.kind == "M":
+            return values
+        if values.dtype.kind in "iuf" and self.unit is not None:
+            return pd.to_datetime(
+                np.floor(values) if values.dtype.kind == "f" else values, unit=self.unit
+            ).to_numpy()
+        if values.dtype.kind in "OUT":
+            try:
+                return (
+                    pd.to_datetime(values, format="ISO8601", utc=True).tz_convert(None).to_numpy()
+                )
+            except ValueError:
+                pass
+        raise ValueError(
+            f"Grouping by {self.period} needs timestamps, but the {self.slot} holds "
+            f"{'other text' if values.dtype.kind in 'OUT' else values.dtype}. For a Unix time, "
+            f'add its unit, as in "time:{self.period}:s".'
+        )
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A cut, and the fields that it reads."""
+
+    cut: Cut
+    fields: Mapping[str, Field]
+
+    def __call__(self, block: Block) -> NDArray[np.bool_]:
+        return self.cut({name: field.values(block) for name, field in self.fields.items()})

@@ -1,0 +1,95 @@
+"""The way from events to solved groups, for one fitted quantifier or several."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dquant.events.inputs import is_path
+from dquant.events.schema import WEIGHT
+from dquant.events.tally import Tally
+from dquant.mixture.passes import maximise_likelihood
+from dquant.mixture.solution import Matched
+from dquant.representations.tallying import Job, tally_events, tally_parts
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a caller asks of events. `scored` events hold posteriors; `squares` are for errors."""
+
+    X: Any
+    sample_weight: Any = None
+    by: Any = None
+    where: Any = None
+    state: Any = None
+    scored: bool = False
+    squares: bool = True
+
+    def tallies(self, quantifiers: Sequence[Any]) -> list[Tally]:
+        for quantifier in quantifiers:
+            quantifier._require_tally()
+        label = _label(quantifiers)
+        if self.state is None:
+            return tally_events(self._jobs(quantifiers, self._opened(quantifiers)), label)
+        from dquant.mixture.incremental import incremental_tallies
+
+        request = {
+            "model": [[q.fingerprint_, q.nan_policy] for q in quantifiers],
+            "`by`": [self.by] if isinstance(self.by, str) else _names(self.by),
+            "`where`": _names(self.where),
+        }
+        X = self._address(quantifiers) or self.X
+        return incremental_tallies(
+            self.state, X, lambda events: self._jobs(quantifiers, events), request, label
+        )
+
+    def matches(self, quantifiers: Sequence[Any]) -> Iterator[tuple[int, Matched]]:
+        """Each quantifier's place and solved groups, in several parts if the groups are many."""
+        parts: Any
+        if self.state is not None:
+            merging, parts = list(range(len(quantifiers))), [self.tallies(quantifiers)]
+        else:
+            jobs = self._jobs(quantifiers, self._opened(quantifiers))
+            merging = [i for i, q in enumerate(quantifiers) if q.representation_._mergeable]
+            parts = tally_parts([jobs[i] for i in merging], _label(quantifiers)) if merging else []
+            for place in sorted(set(range(len(jobs))).difference(merging)):
+                yield place, maximise_likelihood(*jobs[place], _label([quantifiers[place]]))
+        for tallies in parts:
+            for place, tally in zip(merging, tallies, strict=True):
+                yield place, quantifiers[place]._matcher.match(tally)
+
+    def _jobs(self, quantifiers: Sequence[Any], X: Any) -> list[Job]:
+        opened = X is not self.X and isinstance(self.sample_weight, str)  # It took the role.
+        request = replace(self, X=X, sample_weight=None if opened else self.sample_weight)
+        return [quantifier._job(request) for quantifier in quantifiers]
+
+    def _opened(self, quantifiers: Sequence[Any]) -> Any:
+        address = self._address(quantifiers)
+        return self.X if address is None else address.open()
+
+    def _address(self, quantifiers: Sequence[Any]) -> Any:
+        """For events given by their path: where they are, and the columns that the fits need."""
+        for quantifier in quantifiers:
+            quantifier._check_fitted()
+        if not is_path(self.X):
+            return None
+        from dquant.storage.address import Address
+
+        address = self.X if isinstance(self.X, Address) else Address(self.X)
+        frontends = [quantifier._frontend_for(self.scored) for quantifier in quantifiers]
+        expected: dict[str, Any] = {
+            f.variable: [] if f.columns is None else f.columns.tolist() for f in frontends
+        }
+        weight = {WEIGHT: self.sample_weight} if isinstance(self.sample_weight, str) else {}
+        return replace(address, expected=expected, roles={**address.roles, **weight})
+
+
+def _label(quantifiers: Sequence[Any]) -> str:
+    return "+".join(dict.fromkeys(type(quantifier).__name__ for quantifier in quantifiers))[:40]
+
+
+def _names(given: Any) -> Any:
+    if given is None or isinstance(given, str):
+        return given
+    if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
+        return list(given)
+    raise ValueError("With state=, give `by` and `where` as text, which the state can remember.")
