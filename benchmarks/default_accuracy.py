@@ -13,6 +13,8 @@ import numpy as np
 import quapy.method.aggregative as aggregative
 from common import load, seconds
 from iminuit import Minuit, cost
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
@@ -32,7 +34,8 @@ DATASETS = [
     "hipc_w2_1",
     "hipc_ftv_1",
 ]
-SPLITS = 3  # With large samples, the error is mostly the luck of the split.
+# With large samples, the error is mostly the luck of the split, so small datasets get more splits.
+SPLITS = dict.fromkeys(DATASETS, 12) | {name: 3 for name in ("letter", "shuttle", *DATASETS[-2:])}
 
 
 def split(name, seed=1):
@@ -44,7 +47,7 @@ def split(name, seed=1):
 
 def kdey():
     errors = {}
-    for name, seed in product(DATASETS, range(SPLITS)):
+    for name, seed in ((name, seed) for name in DATASETS for seed in range(SPLITS[name])):
         known, pool = split(name, seed)
         peer = aggregative.KDEyML(LogisticRegression()).fit(*known)  # Its default classifier.
         scores = peer.classify(pool[0])
@@ -62,24 +65,31 @@ def kdey():
             found = dq.evaluate(ours, *pool, **options).absolute_error.values.mean(axis=1)
             for label, error in zip(ours, found, strict=True):
                 pair = error, absolute_error(true, theirs).mean()
-                errors.setdefault(f"{label}, {size:,}", []).append(pair)
+                errors.setdefault(f"{label}, {size:,}", {}).setdefault(name, []).append(pair)
     print(*DATASETS)
     for label, pairs in errors.items():
-        ratios = np.divide(*np.reshape(pairs, (-1, SPLITS, 2)).mean(axis=1).T)
+        ratios = np.array([np.divide(*np.mean(own, axis=0)) for own in pairs.values()])
         print(f"{label}: {np.exp(np.log(ratios).mean()):.2f}", ratios.round(2))
 
 
 def table():
+    """The published protocol scores with one model that is refitted, not with cross-fitted ones."""
     published = {"dry_bean": 0.0043, "letter": 0.0054, "satellite": 0.0095, "wine_quality": 0.0764}
-    grid = {"estimator__C": np.logspace(-3, 3, 7), "estimator__class_weight": [None, "balanced"]}
+    settings = product(np.logspace(-3, 3, 7), (None, "balanced"))
+    models = [LogisticRegression(C=C, class_weight=weighting) for C, weighting in settings]
+
+    def error(model, known, pool, n_samples):
+        emq = dq.EMQ(FrozenEstimator(clone(model).fit(*known)), calibration=None).fit(*known)
+        return dq.evaluate(emq, *pool, n_samples=n_samples).absolute_error.values.mean()
+
     for name, figure in published.items():
-        known, pool = split(name)
-        search = dq.QuantifierSearch(dq.EMQ(LogisticRegression(), calibration=None), grid)
-        error = dq.evaluate(search.fit(*known).best_estimator_, *pool).absolute_error.values.mean()
-        print(
-            f"{name}: {error:.4f}, published {figure} ({error / figure - 1:+.0%})",
-            search.best_params_,
-        )
+        ratios = []
+        for seed in range(SPLITS[name]):
+            known, pool = split(name, seed)
+            parts = train_test_split(*known, test_size=0.4, stratify=known[1], random_state=seed)
+            best = min(models, key=lambda model: error(model, parts[::2], parts[1::2], 250))
+            ratios.append(error(best, known, pool, 1000) / figure - 1)
+        print(f"{name}: {np.mean(ratios):+.1%}, from {min(ratios):+.0%} to {max(ratios):+.0%}")
 
 
 def bound():

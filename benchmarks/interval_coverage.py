@@ -19,6 +19,7 @@ from sklearn.ensemble import RandomForestClassifier
 import dquant as dq
 from dquant.events.groups import Groups
 from dquant.mixture.passes import most_likely
+from dquant.mixture.result import Answers
 from dquant.mixture.solution import Matched
 from dquant.representations.likelihood import normalised
 
@@ -101,7 +102,9 @@ def estimate(quantifier, values, net, gross):
         *map(np.array, zip(*solved, strict=True)),
         sums_at,
     )
-    return quantifier._result(matched, 1.959964)
+    answers = Answers()
+    answers.add(matched.counts, quantifier._matcher.full_estimates(matched, 1.959964))
+    return quantifier._result(answers)
 
 
 def trial(n_classes, kind, seed):
@@ -136,14 +139,7 @@ def trial(n_classes, kind, seed):
 
 if __name__ == "__main__":
     trials = int(sys.argv[1]) if sys.argv[1:] else 1000
-    # Five classes cost three times as much, and give five intervals a trial.
-    seeds = {2: range(trials), 5: range(trials // 4)}
-    work = [
-        (n, kind, seed)
-        for n in seeds
-        for kind in ("plain", "signed", "forest")
-        for seed in seeds[n]
-    ]
+    work = list(product(TRUTHS, ("plain", "signed", "forest"), range(trials)))
     os.environ.update(OPENBLAS_NUM_THREADS="1", DASK_SCHEDULER="synchronous")
     with get_context("spawn").Pool() as pool:
         found = pool.starmap(trial, work, chunksize=1)
