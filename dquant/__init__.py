@@ -61,7 +61,15 @@ _EXPORTS = {
     "tidy": ["to_table"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
-_SUBPACKAGES = ["diagnostics", "evaluation", "mixture", "ratios", "representations", "testing"]
+_SUBPACKAGES = [
+    "diagnostics",
+    "evaluation",
+    "mixture",
+    "plots",
+    "ratios",
+    "representations",
+    "testing",
+]
 
 __all__ = sorted(_HOME)
 

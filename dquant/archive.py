@@ -41,7 +41,7 @@ def write_archive(
 def is_archive(path: PathLike) -> bool:
     """Whether the file starts as one, even if it is damaged further on."""
     fs, key = fsspec.url_to_fs(os.fspath(path))
-    return fs.isfile(key) and DOCUMENT.encode() in fs.cat_file(key, 0, 64)
+    return fs.isfile(key) and DOCUMENT.encode() in fs.cat_file(key, start=0, end=64)
 
 
 def read_header(path: PathLike) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if options.debug:
             raise
-        if isinstance(error, ValueError | TypeError | OSError | ImportError):
+        if isinstance(error, ValueError | OSError | ImportError):
             print(f"dquant: {_for_the_shell(error, vars(options))}", file=sys.stderr)
             return Exit.BAD_INPUT
         message = f"{type(error).__name__}: {_for_the_shell(error, {})}"

@@ -1,5 +1,6 @@
 """Starting a Dask cluster, or joining one."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -91,6 +92,7 @@ def _local_client(config: ClusterConfig) -> Iterator[Any]:
     from distributed import Client
 
     options = {"n_workers": config.adapt.get("minimum", 0)} if config.adapt else {}
+    options["silence_logs"] = logging.CRITICAL  # The caller gets a task's error, and reports it.
     # The settings stay in force for workers that start later.
     with dask.config.set(_NANNY_SETTINGS), local_cluster(**{**options, **config.options}) as local:
         if config.adapt:
