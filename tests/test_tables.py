@@ -243,6 +243,14 @@ def test_remote_files(tmp_path, suffix):
         assert events.run.values.tolist() == [1, 2, 2]
 
 
+def test_two_readers_of_a_file_in_memory_do_not_share_a_position():
+    url = f"memory://{uuid.uuid4().hex}.csv"
+    fsspec.filesystem("memory").pipe(url, b"abcd")
+    [file] = list_files(url)
+    first, second = file.open(), file.open()
+    assert first.read(2) == second.read(2) == b"ab"
+
+
 @pytest.mark.parametrize("suffix", ["parquet", "root"])
 def test_a_truncated_file_is_named(tmp_path, suffix):
     write_rows(tmp_path / f"a.{suffix}", np.arange(50))

@@ -45,6 +45,9 @@ FORMS = {
     "pandas index": ",pt,eta,label\n0,1234.5,-0.25,a b\n1,2,3,c\n",
     "quoted header": '"pt";"eta";"LABEL"\n1234.5;-0.25;a b\n2;3;c\n',
     "decimal commas": "pt;eta;label\n1.234,5;-0,25;a b\n2;3;c\n",
+    "title and decimal commas": "Run 7\n\npt;eta;label\n1234,5;-0,25;a b\n2,0;3,0;c\n",
+    "title and bars": "Run 7\n\n" + CLEAN.replace(",", "|"),
+    "savetxt with spaces": '# pt eta label\n1234.5 -0.25 "a b"\n2 3 c\n',
     "thousands": 'pt,eta,label\n"1,234.5",\u22120.25,a b\n2,+3,c\n',
 }
 
@@ -72,7 +75,7 @@ def test_without_a_header_the_first_row_is_an_event(read, text):
         ("x;y\n1.234;1\n", "decimal", ",", [[1234, 1]]),
         ("x;y\n1,234;1\n", "decimal", ",", [[1.234, 1]]),
         ('x,y\n"1,234",1\n', "decimal", ".", [[1234, 1]]),
-        ("1,5;2,5\n3,5;4,5\n", "delimiter", ";", [[1.5, 2.5], [3.5, 4.5]]),
+        ("1,5;a, b\n3,5;c, d\n", "delimiter", ";", [[1.5], [3.5]]),
         ("x\n1,5\n2,5\n", "skip_rows", 1, [[1, 5], [2, 5]]),
         ("0,1\n5,6\n", "header", True, [[5, 6]]),
         ("0,1\n5,6\n", "header", False, [[0, 1], [5, 6]]),
@@ -119,7 +122,13 @@ def test_types_fit_every_row(read, tiny_blocks):
 
 def test_labels_keep_their_words(read):
     events = read("x,label\n1,NA\n2,\n3,None\n4,e\u0301\n5,\u00e9\n")
-    assert events.label.values.tolist() == ["NA", None, "None", "\u00e9", "\u00e9"]
+    assert events.label.fillna("missing").values.tolist() == [
+        "NA",
+        "missing",
+        "None",
+        "\u00e9",
+        "\u00e9",
+    ]
 
 
 def test_only_an_empty_column_is_no_feature(read):

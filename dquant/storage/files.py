@@ -1,6 +1,7 @@
 """Finding the table files that a path, folder, glob or URL stands for."""
 
 import hashlib
+import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -77,7 +78,9 @@ class File:
             return _MAGIC.get(stream.read(4), "csv")
 
     def open(self, **options: Any) -> IO[bytes]:
-        return self.fs.open(self.path, "rb", **options)
+        stream = self.fs.open(self.path, "rb", **options)
+        # memory:// hands every reader the same object, and with it one position.
+        return io.BytesIO(stream.getvalue()) if isinstance(stream, io.BytesIO) else stream
 
     def digest(self) -> str:
         spans = [(0, self.size)]
@@ -163,7 +166,9 @@ def _tables_in(fs: AbstractFileSystem, folder: str) -> list[Mapping[str, Any]]:
 
 def _walk(fs: AbstractFileSystem, folder: str) -> Iterator[Mapping[str, Any]]:
     """fsspec's own walk skips unreadable folders and links to folders, and their events too."""
-    for name, info in fs.find(folder, detail=True, on_error="raise").items():
+    # Object stores list in their own way, which skips nothing and refuses this option.
+    strict = {} if fs.async_impl else {"on_error": "raise"}
+    for name, info in fs.find(folder, detail=True, **strict).items():
         if not _is_hidden(name[len(folder) :]):
             info = fs.info(name) if info.get("islink") else info
             yield from _walk(fs, name) if info["type"] == "directory" else [info]

@@ -66,6 +66,8 @@ def find_layout(lines: list[str], path: str, options: TableOptions) -> Layout:
     reader = csv.reader(lines[skip:], delimiter=delimiter, escapechar=escape)
     rows, start = [], skip
     for cells in reader:
+        if delimiter == " " and cells[:1] == ["#"]:  # The space of a comment parts no cells.
+            cells[:2] = [" ".join(cells[:2])]
         if any(cells := [cell.strip() for cell in cells]):
             rows.append(_Row(start, skip + reader.line_num, cells))
         start = skip + reader.line_num
@@ -106,8 +108,12 @@ def _dialect(lines: list[str], given: str | None) -> tuple[str, str | None]:
         found = database.execute(query, [str(sample), *filter(None, [given])])
         [(delimiter, escape)] = found.fetchall()
     last = next(line for line in reversed(lines) if line.strip())
-    if delimiter not in last and len(list(filter(marks_that_fit, last.split()))) > 1:
-        delimiter = " "  # DuckDB does not try this one.
+    inner = re.search("[;\t]", last)
+    if delimiter == "," and inner and not re.search(r"\D,|,\D", f" {last}"):
+        delimiter = inner[0]  # DuckDB often takes decimal commas for delimiters.
+    elif delimiter not in last:  # It never tries a space, and a title may hide another mark.
+        parting = (m for m in "| " if m in last and any(map(marks_that_fit, last.strip().split(m))))
+        delimiter = next(parting, delimiter)
     return given or delimiter, escape if escape == "\\" else None
 
 
