@@ -35,7 +35,7 @@ DATASETS = [
     "hipc_ftv_1",
 ]
 # With large samples, the error is mostly the luck of the split, so small datasets get more splits.
-SPLITS = dict.fromkeys(DATASETS, 12) | {name: 3 for name in ("letter", "shuttle", *DATASETS[-2:])}
+SPLITS = dict.fromkeys(DATASETS, 12) | dict.fromkeys(("letter", "shuttle", *DATASETS[-2:]), 3)
 
 
 def split(name, seed=1):
@@ -47,7 +47,7 @@ def split(name, seed=1):
 
 def kdey():
     errors = {}
-    for name, seed in ((name, seed) for name in DATASETS for seed in range(SPLITS[name])):
+    for name, seed in [(each, seed) for each in DATASETS for seed in range(SPLITS[each])]:
         known, pool = split(name, seed)
         peer = aggregative.KDEyML(LogisticRegression()).fit(*known)  # Its default classifier.
         scores = peer.classify(pool[0])

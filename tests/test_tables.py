@@ -350,13 +350,13 @@ def test_parquet_loads_no_other_reader_and_half_read_files_let_python_exit(tmp_p
     write(tmp_path / "a.parquet", x=[1.0])
     code = """if True:
         import sys, fsspec, dquant
-        from dquant.storage.opening import TableOptions, open_source
-        open_source("a.parquet", TableOptions())
+        dquant.open_events("a.parquet")
         assert not {"duckdb", "uproot"} & set(sys.modules)
         from dquant.storage.tables import csv
         csv.BLOCK_BYTES = 64
         fsspec.filesystem("memory").pipe("a.csv", b"x,y\\n" + b"1,2\\n" * 5000)
-        open_source("memory://a.csv", TableOptions()).column("x").read(0, 1)
+        from dquant.engine.columns import column_behind
+        column_behind(dquant.open_events("memory://a.csv").features.data).read(0, 1)
     """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, timeout=120)
     assert [path.name for path in tmp_path.iterdir()] == ["a.parquet"]

@@ -49,8 +49,7 @@ def running(options: Namespace) -> Iterator[None]:
 
             start = start_cluster if options.cluster else connect
             stack.enter_context(start(options.cluster or options.scheduler))
-        if sys.stderr.isatty():
-            stack.enter_context(show_progress())
+        stack.enter_context(show_progress(sys.stderr.isatty()))
         yield
 
 

@@ -1,12 +1,14 @@
 """`dquant fit`."""
 
 from argparse import Namespace
+from dataclasses import replace
 from typing import Any
 
 from dquant import mixture
 from dquant.archive import require_replaceable
 from dquant.checks import listing
 from dquant.cli.common import address, running, say
+from dquant.events.inputs import mentioned_names
 from dquant.events.schema import FEATURE, FEATURES, LABEL, POSTERIORS
 
 _METHODS = [name for name in mixture.__all__ if name not in ("Quantifier", "estimate")]
@@ -15,7 +17,7 @@ _METHODS = [name for name in mixture.__all__ if name not in ("Quantifier", "esti
 def run(options: Namespace) -> None:
     quantifier = _method(options.method)
     require_replaceable(options.out, "model")
-    reference = address(options).open()
+    reference = replace(address(options), mentioned=mentioned_names(None, options.where)).open()
     if LABEL not in reference:
         names = [*reference.data_vars, *reference.indexes.get(FEATURE, [])]
         raise ValueError(

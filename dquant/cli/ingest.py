@@ -15,5 +15,5 @@ def run(options: Namespace) -> None:
         added = ingest(files.source, options.store, append=options.append, **keywords)
     skipped = f"; it has the other {added.n_skipped:,} already" if added.n_skipped else ""
     say(f"Added {added.n_events:,} events of {added.n_files:,} files to {options.store}{skipped}.")
-    if added.features and not options.features:
+    if added.features and not (options.features or added.n_skipped):
         say(f"Features: {listing(added.features, 30)}. --features chooses others.")

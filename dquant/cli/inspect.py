@@ -1,21 +1,18 @@
 """`dquant inspect`."""
 
 from argparse import Namespace
-from collections.abc import Iterator
 from operator import add
 from pathlib import Path
-from typing import Any
 
 import xarray as xr
 
 from dquant.archive import is_archive, read_header
 from dquant.checks import listing
 from dquant.cli.common import address, printable, running
+from dquant.display import Facts
 from dquant.engine import reduce_blocks
 from dquant.events.schema import COLUMN_DIMENSION, EVENT
 from dquant.events.tally import Tally
-
-Facts = Iterator[tuple[str, Any]]
 
 
 def run(options: Namespace) -> None:
@@ -60,22 +57,8 @@ def _saved(path: str) -> Facts:
         yield from ((name.strip("`"), value) for name, value in state.request.items())
         if state.kind == "files":
             yield "files", len(state.ledger.records)
-        yield from _tally(state.tallies[0])
-    elif isinstance(saved := load(path), Tally):
-        yield from _tally(saved)
-    else:
-        frontend = saved._frontend
+        yield from state.tallies[0]._facts()
+        return
+    if not isinstance(saved := load(path), Tally):
         yield "method", " ".join(repr(saved).split())
-        yield "classes", listing(saved.classes_, 50)
-        yield (
-            frontend.variable,
-            frontend.width if frontend.columns is None else listing(frontend.columns, 50),
-        )
-        yield "fingerprint", saved.fingerprint_
-
-
-def _tally(tally: Tally) -> Facts:
-    yield "events", tally["n_events"].sum()
-    if tally.groups is not None:
-        yield "groups", f"{len(tally.groups)} by {listing(tally.by)}"
-    yield "fingerprint", tally.fingerprint
+    yield from saved._facts()

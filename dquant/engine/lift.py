@@ -1,7 +1,7 @@
 """The blockwise map and the tree reduction, for arrays in memory and in Dask."""
 
 import uuid
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from dquant.engine.columns import Column, chunk_length, column_behind, even_bounds
 from dquant.engine.execution import ExecutionConfig
-from dquant.engine.progress import compute
+from dquant.engine.progress import compute, progress_bar
 from dquant.engine.threads import map_in_threads, one_native_thread
 from dquant.events.block import Block, EventError
 
@@ -60,8 +60,13 @@ def reduce_blocks(
     job = _Reduction(function, merge, _pieces(np.asarray(bounds), ranges), block_events)
     if not lazy:
         run = partial(job.run, lambda start, stop: _rows(arrays, start, stop))
-        return _merge_pairwise(merge, map_in_threads(run, _task_spans(len(job.pieces)), execution))
-    return compute(_reduction_graph(job, arrays, label), execution.scheduler).item()
+        spans = _task_spans(len(job.pieces))
+        if len(spans) == 1:
+            return run(spans[0])
+        with progress_bar(label, len(spans)) as bar:
+            results = map_in_threads(run, spans, execution)
+            return _merge_pairwise(merge, results if bar is None else _counted(results, bar))
+    return compute(_reduction_graph(job, arrays, label), execution.scheduler, label).item()
 
 
 def map_blocks(
@@ -124,6 +129,12 @@ class _Reduction(Generic[T]):
         return _merge_pairwise(self.merge, map(self.function, blocks))
 
 
+def _counted(results: Iterable[T], bar: Any) -> Iterator[T]:
+    for result in results:
+        bar.update()
+        yield result
+
+
 def _merge_pairwise(merge: Callable[[T, T], T], results: Iterable[T]) -> T:
     """Merge like with like. Folding from the left would copy a growing result again and again."""
     pending: list[T] = []
@@ -178,7 +189,7 @@ def _reduction_graph(job: _Reduction[Any], arrays: Mapping[str, Any], label: str
         dtype=object,
         meta=meta,
         split_every={parts.ndim - 1: SPLIT_EVERY},
-        name=label,
+        name="merge",
     )
 
 

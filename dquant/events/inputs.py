@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,6 +100,15 @@ def as_reference(
             'sample_weight="weight" for the latter, or rename the column.'
         )
     return _assemble(X, variable, sample_weight, [(LABEL, LABEL if y is None else y)], where)
+
+
+def mentioned_names(by: Any, where: Any) -> list[str]:
+    """The variables that `by` and `where` may mean, before there are events to look them up in."""
+    keys = by if isinstance(by, list | tuple) else [by]
+    names = [key.split(":")[0] for key in keys if isinstance(key, str)]
+    with suppress(ValueError):  # It may be a name that no cut could spell.
+        names += Cut(where).names if isinstance(where, str) else []
+    return list(dict.fromkeys(names))
 
 
 def event_major(X: xr.Dataset | xr.DataArray, variable: str | None) -> xr.DataArray:

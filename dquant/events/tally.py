@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dquant.checks import listing
+from dquant.display import Facts, as_html
 from dquant.events.groups import merge_indexes
 
 MAX_TALLY_BYTES = 2**32
@@ -97,6 +98,21 @@ class Tally:
     def __repr__(self) -> str:
         groups = "" if self.groups is None else f" in {len(self.groups):,} groups by {self.by}"
         return f"<Tally of {self['n_events'].sum():,} events{groups}>"
+
+    def _repr_html_(self) -> str:
+        return as_html("Tally", self._facts())
+
+    def _facts(self) -> Facts:
+        yield "events", f"{self['n_events'].sum():,}"
+        if "weight" in self.sums:
+            yield "weight", f"{self['weight'].sum():.6g}"
+        if self.groups is not None:
+            yield "groups", f"{len(self.groups):,} by {listing(self.by)}"
+        omitted = self["n_omitted"].sum() + self.n_ungrouped
+        for name, count in (("omitted", omitted), ("rejected by the cut", self.n_rejected)):
+            if count:
+                yield name, f"{count:,}"
+        yield "fingerprint", self.fingerprint
 
     @property
     def by(self) -> list[Any]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dquant.events.inputs import is_path
+from dquant.events.inputs import is_path, mentioned_names
 from dquant.events.schema import WEIGHT
 from dquant.events.tally import Tally
 from dquant.mixture.passes import maximise_likelihood
@@ -80,11 +80,13 @@ class Request:
             f.variable: [] if f.columns is None else f.columns.tolist() for f in frontends
         }
         weight = {WEIGHT: self.sample_weight} if isinstance(self.sample_weight, str) else {}
-        return replace(address, expected=expected, roles={**address.roles, **weight})
+        roles, mentioned = {**address.roles, **weight}, mentioned_names(self.by, self.where)
+        return replace(address, roles=roles, expected=expected, mentioned=mentioned)
 
 
 def _label(quantifiers: Sequence[Any]) -> str:
-    return "+".join(dict.fromkeys(type(quantifier).__name__ for quantifier in quantifiers))[:40]
+    """What the dashboard and the progress bar call the work."""
+    return f"tally-{type(quantifiers[0]).__name__ if len(quantifiers) == 1 else 'methods'}"
 
 
 def _names(given: Any) -> Any:

@@ -13,6 +13,7 @@ from filelock import FileLock
 from dquant.archive import read_archive, write_archive
 from dquant.atomic import UNFINISHED
 from dquant.engine import Ranges
+from dquant.engine.progress import progress_bar
 from dquant.events.schema import WEIGHT
 from dquant.events.tally import Tally
 from dquant.representations.tallying import Job, tally_events
@@ -116,11 +117,16 @@ class RunState:
             self.save_if_changed()
             return
         slow = min(summation.representation.block_events_ or 2**30 for summation, _ in jobs)
-        for ranges in _rounds(remaining or [(0, 0)], bounds, min(FIRST_ROUND_EVENTS, 64 * slow)):
-            new = tally_events(jobs, label, ranges)
-            self.ledger.advance(source, ranges[-1][1])
-            self.tallies = [a + b for a, b in zip(self.tallies, new, strict=False)] or new
-            self.save()
+        with progress_bar(label, _length(remaining)) as bar:
+            for ranges in _rounds(
+                remaining or [(0, 0)], bounds, min(FIRST_ROUND_EVENTS, 64 * slow)
+            ):
+                new = tally_events(jobs, label, ranges)
+                self.ledger.advance(source, ranges[-1][1])
+                self.tallies = [a + b for a, b in zip(self.tallies, new, strict=False)] or new
+                self.save()
+                if bar is not None:
+                    bar.update(_length(ranges))
 
     def save_if_changed(self) -> None:
         """Files that were moved or touched need not be looked into again."""
@@ -158,6 +164,10 @@ def _columns_read(job: Job, origins: Mapping[str, Origin]) -> dict[str, Any]:
     return read | ({WEIGHT: origins[WEIGHT].name(None)} if WEIGHT in origins else {})
 
 
+def _length(ranges: Ranges) -> int:
+    return sum(stop - start for start, stop in ranges)
+
+
 def _rounds(remaining: Ranges, bounds: Any, size: float) -> Iterator[Ranges]:
     """Consecutive parts, each sized by how long the caller took over the one before."""
     left = list(reversed(remaining))
@@ -174,5 +184,5 @@ def _rounds(remaining: Ranges, bounds: Any, size: float) -> Iterator[Ranges]:
             room -= stop - start
         started = monotonic()
         yield ranges
-        rate = sum(stop - start for start, stop in ranges) / max(monotonic() - started, 1e-3)
+        rate = _length(ranges) / max(monotonic() - started, 1e-3)
         size = max(min(rate * CHECKPOINT_SECONDS, size * GROWTH), 1)

@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from dquant.checks import check_integer, listing
+from dquant.display import Facts, as_html, as_text
 from dquant.events.inputs import Events, as_reference, is_plain
 from dquant.events.schema import FEATURES, POSTERIORS
 from dquant.events.tally import Tally
@@ -18,6 +19,7 @@ from dquant.matching.registry import as_loss
 from dquant.mixture.estimation import Request
 from dquant.mixture.frontend import Frontend
 from dquant.mixture.result import Answers, labelled
+from dquant.mixture.scoring import Classifiers
 from dquant.mixture.solution import Matched, Matcher
 from dquant.mixture.training import linear_classifier
 from dquant.representations.base import BaseRepresentation, require_dense
@@ -344,6 +346,30 @@ class Quantifier(BaseEstimator):
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"Call fit on this {type(self).__name__} first.")
+
+    def __str__(self) -> str:
+        return as_text(" ".join(repr(self).split()), self._facts())
+
+    def _repr_html_(self) -> str:
+        return as_html(" ".join(repr(self).split()), self._facts())
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        return {"text/plain": str(self), "text/html": self._repr_html_()}
+
+    def _facts(self) -> Facts:
+        if not self.__sklearn_is_fitted__():
+            return
+        frontend, fitted = self._frontend, self.representation_
+        yield "classes", listing(self.classes_, 30)
+        columns = frontend.columns
+        yield frontend.variable, frontend.width if columns is None else listing(columns, 30)
+        if isinstance(frontend.scorer, Classifiers):
+            n = len(frontend.scorer.models)
+            yield "classifier", f"{frontend.scorer.name}, {f'{n} folds' if n > 1 else 'frozen'}"
+        if fitted._mergeable:
+            yield "reference", f"{fitted.class_tally_['n_events'].sum():,} events"
+        yield "tally", f"{fitted.n_sums_:,} sums a group" if fitted._mergeable else "none"
+        yield "fingerprint", self.fingerprint_
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fingerprint_")

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from dquant.display import Facts, as_html, as_text
 from dquant.engine import ExecutionConfig, reduce_blocks
 from dquant.events.batch import reject
 from dquant.events.block import Block
@@ -19,7 +20,7 @@ from dquant.ratios.maps import RATIOS, reject_bad_ratios
 from dquant.ratios.operands import component_matrix
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class RatioClosureReport:
     """Each ratio's weighted mean, which is one for exact ratios, and its standard error.
 
@@ -31,6 +32,22 @@ class RatioClosureReport:
     normalizers: Any
     max_residual: float
     standard_errors: Any = None
+
+    def __repr__(self) -> str:
+        return as_text(type(self).__name__, self._facts())
+
+    def _repr_html_(self) -> str:
+        return as_html(type(self).__name__, self._facts())
+
+    def _facts(self) -> Facts:
+        report = self.to_dict()
+        for place, value in enumerate(report["normalizers"]):
+            name = report["components"][place] if "components" in report else place
+            error = (
+                f" ± {report['standard_errors'][place]:.2g}" if "standard_errors" in report else ""
+            )
+            yield f"normalizer of {name}", f"{value:.6g}{error}"
+        yield "max_residual", f"{self.max_residual:.3g}"
 
     def to_dict(self) -> dict[str, Any]:
         """The report in JSON's types."""

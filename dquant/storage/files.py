@@ -88,7 +88,7 @@ class File:
             last = self.size - _WINDOW_BYTES
             starts = (last * window // (_WINDOWS - 1) for window in range(_WINDOWS))
             spans = [(start, start + _WINDOW_BYTES) for start in starts]
-        parts = [self.fs.cat_file(self.path, *span) for span in spans if self.size]
+        parts = [self.fs.cat_file(self.path, start=a, end=b) for a, b in spans if self.size]
         return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
 
     def require_unchanged(self) -> None:

@@ -70,6 +70,9 @@ class TableSource(Source):
         source._describe({renamed.get(name, name): f for name, f in self._fields.items()})
         return source
 
+    def same_as(self, other: Source) -> bool:
+        return isinstance(other, TableSource) and self._table.token == other._table.token
+
     def column(self, name: str, axis: int = 0, measured: bool = False) -> Column:
         field, shape = self._fields[name], self.variables[name].shape
         return TableColumn(self._table, [field.name], shape, _dtype(field, measured))
