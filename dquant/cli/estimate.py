@@ -1,11 +1,15 @@
 """`dquant estimate`."""
 
+import os
+import re
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
+from dquant.atomic import replacing
 from dquant.checks import check_integer, listing
 from dquant.cli.common import address, require_own_path, running, say, write_table
 from dquant.cli.parser import Exit
@@ -30,6 +34,9 @@ _NO_ANSWER = ["empty", "not_converged", "unidentifiable"]
 
 def run(options: Namespace) -> Exit:
     require_own_path(options.out, [options.model, *options.events])
+    if options.report is not None:
+        _check_report(options)
+        from dquant.plots.recording import estimate_with_tally  # Fails here without the extra.
     quantifier = load(options.model)
     if isinstance(quantifier, Tally):
         raise ValueError(f"{options.model} holds a tally. Pass a model from dquant fit.")
@@ -40,14 +47,12 @@ def run(options: Namespace) -> Exit:
     if options.last is not None and not (check_integer("--last", options.last, 1) and options.by):
         raise ValueError("--last chooses among groups. Add --by.")
     quantifier.nan_policy = options.nan_policy or quantifier.nan_policy
+    request = {name: getattr(options, name) for name in ("by", "where", "level", "state")}
     with running(options):
-        result = quantifier.estimate(
-            address(options),
-            by=options.by,
-            where=options.where,
-            level=options.level,
-            state=options.state,
-        )
+        if options.report is None:
+            result = quantifier.estimate(address(options), **request)
+        else:
+            result, tally = estimate_with_tally(quantifier, address(options), **request)
     keys = list(result["status"].dims)
     if options.last:
         result = result.isel({keys[0]: slice(-options.last, None)})
@@ -56,7 +61,50 @@ def run(options: Namespace) -> Exit:
         table["covariance"] = _covariance_rows(result, table)
     write_table(table, [*keys, *_BRIEF], options)
     _say_left_out(result)
-    return _verdict(table, keys, options)
+    verdict = _verdict(table, keys, options)
+    if options.report is not None:
+        _write_report(quantifier, result, tally, options)
+    return verdict
+
+
+def _check_report(options: Namespace) -> None:
+    """A long run must not end on a path that was never going to work."""
+    report = options.report
+    if not report.lower().endswith((".html", ".htm")):
+        raise ValueError(f"--report writes a page, so its name must end in .html; not {report!r}.")
+    require_own_path(report, [options.model, *options.events])
+    if "://" in report.removeprefix("file://"):
+        return
+    path = Path(report.removeprefix("file://")).expanduser().resolve()
+    if options.out and path == Path(options.out).expanduser().resolve():
+        raise ValueError(f"--report and --out are both {report}. Give each a file of its own.")
+    folder = next(parent for parent in path.parents if parent.exists())
+    if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise ValueError(f"{report} cannot be written. Name a file in a folder you may write to.")
+
+
+def _write_report(
+    quantifier: Any, result: xr.Dataset, tally: Tally | None, options: Namespace
+) -> None:
+    from dquant.plots.report import html_report
+
+    facts = {
+        "Model": _shareable(options.model),
+        "Input": listing(map(_shareable, options.events)),
+        "Cut": options.where or "none",
+        "Grouped by": ", ".join(options.by or []),
+        "Groups shown": options.last and f"the last {options.last}",
+        "State": options.state and _shareable(options.state),
+        "Intervals": f"{100 * options.level:g}%",
+    }
+    page = html_report(quantifier, result, tally, facts)
+    with replacing(options.report) as stream:
+        stream.write(page.encode())
+
+
+def _shareable(path: str) -> str:
+    """A page gets passed around, and a URL may hold a password or a signature."""
+    return re.sub(r"(?<=://)[^/]*@|\?[^/]*=.*", "", path) if "://" in path else path
 
 
 def _covariance_rows(result: xr.Dataset, table: pd.DataFrame) -> list[list[Any]]:

@@ -113,6 +113,7 @@ def _estimate(add: Any, command: argparse.ArgumentParser) -> None:
         default="fraction",
         help="whether the estimate or its whole interval must pass the threshold (fraction)",
     )
+    add("--report", metavar="FILE.html", help="also write a page with the table and pictures")
     _selecting(add)
     _writing(add)
     _reading(command)

@@ -56,7 +56,8 @@ def fractions(
     shown = np.where((values == 0) & (upper > 0), upper, values)
     typical = np.ma.median(np.ma.masked_invalid(shown), axis=1 if sideways else 2).filled(0)
     log = (style.needs_log(typical) if log is None else log) and bool((shown > 0).any())
-    floor = shown[shown > 0].min() / 3 if log else 0.0
+    # An estimate far below its own upper bound must not stretch the axis.
+    floor = np.fmax(shown, upper / 100)[shown > 0].min() / 3 if log else 0.0
     step = np.diff(np.sort(places)).min() if len(places) > 1 else 1
     shifts = (np.arange(len(variants)) - (len(variants) - 1) / 2) * 0.5 * step / len(variants)
     by_class = len(values) > 1 or len(variants) == 1
@@ -83,7 +84,7 @@ def fractions(
     ax.set(**{f"{axis}label": label})
     if log:
         ax.set(**{f"{axis}scale": "log"})
-        ax.set(**{f"{axis}lim": (floor, 1.5 * np.nanmax(np.fmax(shown, upper)))})
+        ax.set(**{f"{axis}lim": (floor, 2 * np.nanmax(np.fmax(shown, upper)))})
     ax.grid(axis="both" if sideways else "y", color="0.92")
     ax.set_axisbelow(True)
     return ax
@@ -164,7 +165,7 @@ class _Painter:
         runs = np.arange(0, len(at), -(-len(at) // MOST_BARS))
         ends = np.fmin.reduceat(low, runs).clip(self.floor), np.fmax.reduceat(high, runs)
         bars = self.ax.hlines if self.sideways else self.ax.vlines
-        bars(at[runs], *ends, color=colour, linewidth=1.2, alpha=0.25 if self.crowded else 0.9)
+        bars(at[runs], *ends, color=colour, linewidth=1.2, alpha=min(0.9, CROWDED / len(runs)))
         points = np.where(limit, np.nan, np.maximum(value, self.floor))
         look = {"color": colour, "markersize": size, "rasterized": len(at) > MOST_BARS}
         self._plot(at, points, marker=mark, linestyle=self.line, lw=0.5, label="_fraction", **look)

@@ -54,24 +54,31 @@ class Fit:
         variance of that, in both samples, allows for the freedom that the fit has used.
         """
         rows, sample, influence = self.model.rows, self.sample, self.sample.influence
-        mixture, size = sample.mixture[0], sample.sizes[0]
+        # Variances are taken at the estimate, which is the less noisy, unless it is plainly biased.
+        mixture = self.fractions.clip(*sample.interval(2.0, with_reference=True))[0]
+        size = sample.sizes[0]
         templates, data = view.of(rows.representation.class_tally_), view.of(self.tally)[0]
         expected, residual = mixture @ templates, data - sample.unbiased[0] @ templates
         entries = rows.project([view.matrix] * N_FOLDS)
-        within = entries - templates[rows.codes]
-        left = within - influence.deviations @ templates
+        # The reference is measured fold by fold, but the sample along the folds' mean directions.
+        moves = rows.project([influence.matrix] * N_FOLDS)
+        own, left = (
+            entries - templates[rows.codes] - deviations @ templates
+            for deviations in (moves - rows.class_means(moves)[rows.codes], influence.deviations)
+        )
         mass = sample.masses.get(0, mixture[rows.codes] * rows.mass) / size
         leverage = mixture[rows.codes] ** 2 * rows.leverage
-        scatter, variance = mass @ (entries - expected) ** 2, (mass + leverage) @ left**2
+        scatter, variance = mass @ (entries - expected) ** 2, mass @ own**2 + leverage @ left**2
         if view.shares:
             # Sparse bins need more: for events that the kept rows miss, for a reference that fell
             # short and so understates its variance, and for one event where none is expected.
-            missed = np.maximum(templates - rows.class_means(entries), 0)
-            variance += (mixture / size + mixture**2 / rows.sizes) @ missed + size**-2.0
-            one_event = mixture**2 @ (1 / rows.sizes)
-            per_event = (leverage @ within**2 + one_event**2) / (np.abs(expected) + one_event)
+            one = np.where(entries.any(axis=0), np.abs(entries).max(axis=0), 1)
+            missed = np.maximum(templates - 2 * rows.class_means(entries), 0)
+            variance += one * ((mixture / size + mixture**2 / rows.sizes) @ missed + one / size**2)
+            grain = one * (mixture**2 @ (1 / rows.sizes))
+            per_event = (leverage @ left**2 + grain**2) / (np.abs(expected) + grain)
             variance += np.maximum(residual, 0) * per_event
-            scatter = np.abs(data) * (scatter + size**-2.0) / (np.abs(expected) + 1 / size)
+            scatter = np.abs(data) * (scatter + (one / size) ** 2) / (np.abs(expected) + one / size)
         # Rounding alone moves an entry that is constant, or that the fit must reproduce.
         free = (variance > 1e-12 * scatter + 1e-24 * data**2) & (self.model.probes.freedom > 0)
         if view.shares:

@@ -81,7 +81,7 @@ def mixture(
     rarest class. The pulls take the lower part of `ax`, unless `pulls` is other axes or False.
     """
     fit = Fit(quantifier, tally, group)
-    view = view_of(quantifier.representation_, column, bins)
+    view = view_of(quantifier.representation_, column, bins, int(fit.fractions.argmin()))
     templates = view.of(quantifier.representation_.class_tally_)
     errors, pull = fit.errors_and_pulls(view)
     scale = fit.tally["weight"][0] if view.shares else 1
@@ -102,7 +102,7 @@ def mixture(
         view.centres, data, scale * errors, fmt="o", color="k", markersize=3, lw=1, label="data"
     )
     names = [
-        f"{style.text(name)}: {fraction:.3g}"
+        f"{style.text(name)}: {fraction:.{6 if fraction > 0.99 else 3}g}"
         for name, fraction in zip(quantifier.classes_, fit.fractions, strict=True)
     ]
     style.legend(ax, [(points, "data"), (total, "mixture"), *zip(handles, names, strict=True)])

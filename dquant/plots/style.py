@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
+from matplotlib import colormaps, rcParams
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
@@ -54,12 +54,12 @@ def text(label: Any) -> str:
 def palette(n: int) -> list[tuple[float, ...]]:
     """Matplotlib's first colours, then each as far from all before it as can be."""
     usual = np.array(colormaps["tab10"](np.arange(10)))[[0, 1, 2, 4, 9, 5, 6, 8], :3]  # Red warns.
-    cube = np.stack(np.meshgrid(*[np.linspace(0, 1, 14)] * 3), axis=-1).reshape(-1, 3)
+    cube = np.stack(np.meshgrid(*[np.linspace(0.08, 0.92, 14)] * 3), axis=-1).reshape(-1, 3)
     colours = np.vstack([usual, cube])
     red, green, blue = colours.T
     light = 0.3 * red + 0.59 * green + 0.11 * blue
     seen = np.column_stack([1.5 * light, 0.8 * (red - green), 0.5 * ((red + green) / 2 - blue)])
-    room = np.where((light > 0.15) & (light < 0.85), np.inf, 0)
+    room = np.where((light > 0.2) & (light < 0.82) & (np.ptp(colours, axis=1) < 0.7), np.inf, 0)
     chosen = []
     for place in range(n):
         chosen.append(place if place < len(usual) else int(room.argmax()))
@@ -110,14 +110,14 @@ def name_ticks(axis: Any, labels: Any) -> None:
     if len(labels) > 12:
         axis.set_tick_params(labelsize="x-small")
     longest = max((len(text(label)) for label in labels[:ALL_TICKS]), default=0)
-    if axis.axis_name == "x" and (longest + 1) * min(len(labels), ALL_TICKS) > 70 - 20 * (
-        len(labels) <= 12
-    ):
+    if axis.axis_name == "x" and (longest + 1) * len(labels) > 60:
         axis.set_tick_params(labelrotation=90)
 
 
 def title(ax: Axes, words: str, *, alarm: bool = False) -> None:
-    ax.set_title(words, loc="left", fontsize="medium", **{"color": ALARM} if alarm else {})
+    ax.set_title(
+        words, loc="left", fontsize="medium", color=ALARM if alarm else rcParams["text.color"]
+    )
 
 
 def needs_log(sizes: NDArray[Any]) -> bool:

@@ -11,6 +11,8 @@ from matplotlib.axes import Axes
 from scipy.sparse import csr_array, eye_array
 from scipy.special import logsumexp
 
+from dquant.checks import check_integer
+from dquant.events.schema import POSTERIORS
 from dquant.matching.losses import Floats
 from dquant.mixture.auto import ScoreRepresentation
 from dquant.plots.selection import place_of
@@ -51,7 +53,7 @@ class View:
 
     @classmethod
     def named(cls, matrix: Any, names: Any, label: str, *, shares: bool) -> "View":
-        return cls(matrix, np.arange(len(names) + 1) - 0.5, label, names, shares)
+        return cls(matrix, np.arange(-0.5, len(names), dtype=float), label, names, shares)
 
     @property
     def centres(self) -> Floats:
@@ -67,15 +69,18 @@ class View:
             name_ticks(ax.xaxis, self.names)
 
 
-def view_of(fitted: Any, column: Any, bins: int | None) -> View:
+def view_of(fitted: Any, column: Any, bins: int | None, focus: int = -1) -> View:
+    """`focus` is the place of the class whose posterior serves if no `column` is given."""
+    if bins is not None:
+        check_integer("bins", bins, 1)
     if isinstance(fitted, HistogramRepresentation):
         return _histogram(fitted, column, bins)
     if isinstance(fitted, LikelihoodRepresentation | KDERepresentation):
-        return _binned_points(fitted, column, bins)
+        return _binned_points(fitted, column, bins, focus if fitted.variable_ == POSTERIORS else -1)
     if bins is not None:
         raise ValueError(f"A {type(fitted).__name__} has no bins to choose. Leave `bins` out.")
     if isinstance(fitted, ScoreRepresentation):
-        return _soft_bins(fitted, column)
+        return _soft_bins(fitted, column, focus)
     if column is not None:
         raise ValueError(f"A {type(fitted).__name__} is shown whole. Leave `column` out.")
     return _entries(fitted)
@@ -87,7 +92,7 @@ def _columns(fitted: Any) -> list[Any]:
 
 
 def _column_label(fitted: Any, name: Any) -> str:
-    if fitted.variable_ == "posteriors":
+    if fitted.variable_ == POSTERIORS:
         return f"posterior of {text(name)}"
     return text(name) if isinstance(name, str) else f"feature {name}"
 
@@ -97,13 +102,7 @@ def _histogram(fitted: Any, column: Any, bins: int | None) -> View:
     which = np.abs(counts - BINS).argmin() if bins is None else place_of(bins, counts, "bins")
     entries = fitted._views[which].entries.reshape(len(fitted.selected_), -1)
     if getattr(fitted, "_by_class", False):
-        if column is not None:
-            raise ValueError("These bins cover every class at once. Leave `column` out.")
-        # The confidence scale is arbitrary, so each class's bins share its slot evenly.
-        owner = fitted.edges_[0][which][:-1].astype(int)
-        steps = np.cumsum(1 / np.bincount(owner)[owner])
-        label = "most probable class, then confidence in it"
-        return View(fitted._linear[entries[0]].T, np.append(0, steps) - 0.5, label, fitted.classes_)
+        return _class_bins(fitted, fitted._linear[entries[0]].T, fitted.edges_[0][which], column)
     names = [_columns(fitted)[place] for place in fitted.selected_]
     if column is None:  # The one in which the classes differ most.
         place = int(np.ptp(fitted.templates_[:, entries], axis=0).sum(axis=1).argmax())
@@ -113,10 +112,24 @@ def _histogram(fitted: Any, column: Any, bins: int | None) -> View:
     return View(fitted._linear[entries[place]].T, edges, _column_label(fitted, names[place]))
 
 
-def _binned_points(fitted: Any, column: Any, bins: int | None) -> View:
+def _class_bins(fitted: Any, matrix: Any, edges: Floats, column: Any) -> View:
+    """The scale of confidence is arbitrary, so each class's bins share its slot evenly."""
+    owner, classes = edges[:-1].astype(int), fitted.classes_
+    if column is not None:
+        own = np.flatnonzero(owner == place_of(column, classes, "column"))
+        label = f"bin of confidence, where {text(column)} is the most probable class"
+        return View.named(matrix[:, own], range(len(own)), label, shares=True)
+    if len(owner) > 2 * ENTRIES:
+        whole = matrix @ one_hot(owner[:, None], len(classes))
+        return View.named(whole, classes, "most probable class", shares=True)
+    edges = np.append(0, np.cumsum(1 / np.bincount(owner)[owner])) - 0.5
+    return View(matrix, edges, "most probable class, then confidence in it", classes)
+
+
+def _binned_points(fitted: Any, column: Any, bins: int | None, focus: int) -> View:
     """The sums belong to grid nodes or to frozen points, which are gathered along one column."""
     names = _columns(fitted)
-    place = len(names) - 1 if column is None else place_of(column, names, "column")
+    place = focus % len(names) if column is None else place_of(column, names, "column")
     label, scale = _column_label(fitted, names[place]), np.ones(fitted.n_sums_)
     if isinstance(fitted, RatioLikelihood):
         assert fitted.grid_ is not None
@@ -143,7 +156,7 @@ def _binned_points(fitted: Any, column: Any, bins: int | None) -> View:
     return View(csr_array(members * scale[:, None]), edges, label)
 
 
-def _soft_bins(fitted: Any, column: Any) -> View:
+def _soft_bins(fitted: Any, column: Any, focus: int) -> View:
     """A score at fractions that single out one class is a logistic step in that class's odds.
 
     Differences of neighbouring steps are bins with soft edges, which share out each event.
@@ -153,7 +166,7 @@ def _soft_bins(fitted: Any, column: Any) -> View:
     if column is None and n > 3:
         label = "mean calibrated posterior of class"
         return View.named(eye_array(points.size, n, format="csr"), classes, label, shares=True)
-    place = n - 1 if column is None else place_of(column, classes, "column")
+    place = focus % n if column is None else place_of(column, classes, "column")
     others = np.delete(points, place, axis=1)
     rows = np.flatnonzero(np.ptp(others, axis=1) == 0)
     odds, firsts = np.unique(others[rows, 0] / points[rows, place], return_index=True)
@@ -170,8 +183,8 @@ def _entries(fitted: Any) -> View:
     length = fitted.templates_.shape[1]
     matrix = eye_array(length, format="csr") if fitted._linear is None else fitted._linear.T
     if isinstance(fitted, PredictionRepresentation):
-        names = fitted.classes_ if length == len(fitted.classes_) else np.arange(length)
-        return View.named(matrix, names, _PREDICTIONS[fitted.method], shares=True)
+        labels = fitted.classes_ if length == len(fitted.classes_) else np.arange(length)
+        return View.named(matrix, labels, _PREDICTIONS[fitted.method], shares=True)
     if isinstance(fitted, DistanceRepresentation):
         return View.named(matrix, fitted.classes_, "distance to class", shares=False)
     names, label, most = list(range(length)), "descriptor entry", ENTRIES
