@@ -15,6 +15,7 @@ from dquant.plots import style
 from dquant.plots.selection import places_of, with_variables
 
 CROWDED = 100
+FEW_DATES = 4
 MOST_BARS = 2000  # More would share pixels.
 _FLAGS: dict[str, dict[str, Any]] = {
     "poor fit": {"color": style.ALARM, "marker": "o", "markersize": 11, "fillstyle": "none"},
@@ -59,14 +60,19 @@ def fractions(
     # An estimate far below its own upper bound must not stretch the axis.
     floor = np.fmax(shown, upper / 100)[shown > 0].min() / 3 if log else 0.0
     step = np.diff(np.sort(places)).min() if len(places) > 1 else 1
-    shifts = (np.arange(len(variants)) - (len(variants) - 1) / 2) * 0.5 * step / len(variants)
+    # Series stand side by side, or their bars would hide each other.
+    slots = np.arange(len(values) * len(variants)).reshape(values.shape[:2])
+    shifts = (slots - slots.mean()) * step * min(0.15, 0.7 / slots.size)
     by_class = len(values) > 1 or len(variants) == 1
     colours = style.palette(len(classes) if by_class else len(variants))
+    if along and len(places) == 1:
+        ax.set_xlim(places[0] - 0.5, places[0] + 0.5)
+    ordered &= slots.size <= style.LINES
     painter = _Painter(ax, sideways, ordered, floor, crowded=len(places) > CROWDED)
     for k, v in np.ndindex(values.shape[:2]):
         look = colours[chosen[k] if by_class else v], _marker(v)
         painter.series(
-            places + shifts[v], values[k, v], lower[k, v], upper[k, v], poor[k, v], *look
+            places + shifts[k, v], values[k, v], lower[k, v], upper[k, v], poor[k, v], *look
         )
 
     entries = [(style.key(**_FLAGS[name]), name) for name in _FLAGS if name in painter.flags]
@@ -129,9 +135,15 @@ def _group_axis(ax: Axes, keys: pd.Index) -> tuple[Floats, bool]:
     ax.set_xlabel(style.text(tuple(keys.names)))
     if keys.dtype.kind == "M":
         ax.xaxis_date()
+        places = dates.date2num(keys)
+        if len(keys) <= FEW_DATES:  # Ticks between so few days would be hours.
+            ax.set_xticks(
+                places, [style.text(key).replace(" ", "\n") for key in keys], size="small"
+            )
+            return places, True
         ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
-        return dates.date2num(keys), True
+        return places, True
     # Floats cannot keep huge identifiers apart.
     if keys.dtype.kind in "iuf" and np.abs(keys.to_numpy(float)).max() < 1e12:
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=keys.dtype.kind != "f", min_n_ticks=1))

@@ -124,7 +124,7 @@ def _pictures(
         yield "The fractions, with their intervals.", partial(fractions, result)
     for name in rarest if keys else []:
         caption = f"The fraction of {style.spelled(name)}, with its interval."
-        if len(classes) > MOST_PANELS:
+        if len(classes) > MOST_PANELS and name == rarest[0]:
             caption += f" Only the {MOST_PANELS} rarest classes have a picture of their own."
         yield caption, partial(fractions, result, components=[name])
     if tally is not None:

@@ -18,7 +18,7 @@ MARKERS = "osD^P<>*"  # No "v" or "x": those mark upper limits and missing answe
 LEGEND_ROWS, LEGEND_MOST = 16, 32
 LABEL_CHARACTERS = 28
 ALL_TICKS = 40
-LINES = 8  # More classes than this make a heat map.
+LINES = 8  # More lines than this are a tangle.
 RARE = 0.01
 
 
