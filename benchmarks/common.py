@@ -52,3 +52,38 @@ def draw(y, n_samples, size, rng):
     counts = rng.multinomial(size, rng.dirichlet(np.ones(len(pools)), n_samples))
     rows = [np.concatenate(list(map(rng.choice, pools, each))) for each in counts]
     return np.array(rows), counts / size
+
+
+def settled(function, budget=0.25):
+    """The best time of as many runs as fit the budget. One that is slower runs twice at most."""
+    times = [seconds(function, 1)]
+    while times[0] < 2 and (len(times) < 2 or (sum(times[1:]) < budget and len(times) < 100)):
+        times.append(seconds(function, 1))
+    return min(times)
+
+
+def extrapolated(function, n, start=500):
+    """The time of `function(n)`, from the line through two smaller sizes if n would be slow."""
+    points = [(size := min(start, n), settled(lambda: function(size)))]
+    while size < n and (len(points) < 2 or points[-1][1] < 0.2):
+        size = min(size * (2 if points[-1][1] > 0.2 else 8), n)
+        points.append((size, settled(lambda size=size: function(size))))
+    if size == n:
+        return points[-1][1]
+    (small, quick), (large, slow) = points[-2:]
+    return slow + (n - large) * max(slow - quick, 0) / (large - small)
+
+
+def row(work, ours, beside, peak=None):
+    """`beside` maps names to functions, or to seconds. MB is what the work adds to the process."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before, taken = peak_megabytes(), settled(ours)
+    added = peak() if peak else peak_megabytes() - before
+    times = {name: settled(each) if callable(each) else each for name, each in beside.items()}
+    name = min(times, key=times.get)
+    print(
+        f"| {work} | {taken:.3g} s | {name} {times[name]:.3g} s | {times[name] / taken:.3g} "
+        f"| {added} |",
+        flush=True,
+    )
+    return taken

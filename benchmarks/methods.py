@@ -9,53 +9,13 @@ from functools import partial
 
 import numpy as np
 from common import compare, seconds
-from mlquantify import counting, likelihood, matching
+from peers import peers_of
 from quapy.method import aggregative
-from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics.pairwise import rbf_kernel
 
 import dquant as dq
 
-ON_POSTERIORS = {
-    "GACC": (aggregative.ACC, counting.GACC),
-    "GPACC": (aggregative.PACC, counting.GPACC),
-    "FM": (None, counting.FM),
-    "EMQ": (aggregative.EMQ, likelihood.EMQ),
-}
-
-
-class ExactMMD:
-    """No peer's MMD is right, so this is the closed form on scikit-learn's kernel."""
-
-    def fit(self, X, y):
-        self.classes = [X[y == k] for k in np.unique(y)]
-        self.gram = np.array([self.products(each) for each in self.classes])
-        return self
-
-    def products(self, X):
-        tiles = np.array_split(X, len(X) // 500 + 1)
-        return [sum(rbf_kernel(t, c).sum() for t in tiles) / len(X) / len(c) for c in self.classes]
-
-    def predict(self, X):
-        b, n = np.array(self.products(X)), len(self.classes)
-        simplex = {
-            "bounds": [(0, 1)] * n,
-            "constraints": {"type": "eq", "fun": lambda p: sum(p) - 1},
-        }
-        return minimize(lambda p: p @ self.gram @ p - 2 * p @ b, np.full(n, 1 / n), **simplex).x
-
-
-def peers_of(name):
-    if name in ("EDx", "MMD_RKHS"):
-        return {"mlquantify": matching.EDx()} if name == "EDx" else {"scikit-learn": ExactMMD()}
-    classes = ON_POSTERIORS.get(name) or (getattr(aggregative, name, None), getattr(matching, name))
-    found = zip(("QuaPy", "mlquantify"), classes, strict=True)
-    return {
-        label: peer(LogisticRegression())
-        for label, peer in found
-        if peer and (label, name) != ("QuaPy", "EDy")  # Needs a solver that QuaPy does not install.
-    }
+ON_POSTERIORS = ("GACC", "GPACC", "FM", "EMQ")
 
 
 def measure(name, n_classes, n_events, target):
@@ -63,7 +23,11 @@ def measure(name, n_classes, n_events, target):
     X, y = known.features.values.astype(float), known.label.values
     fractions = np.arange(1, n_classes + 1) / (n_classes * (n_classes + 1) / 2)
     new = dq.simulate(n_events, fractions).features.values.astype(float)
-    ours, peers, title = getattr(dq, name)(), peers_of(name), f"{name}, {n_classes} classes"
+    ours, peers, title = (
+        getattr(dq, name)(),
+        peers_of(name, n_classes),
+        f"{name}, {n_classes} classes",
+    )
     fit = seconds(partial(ours.fit, X, y), 3)
     fits = {label: seconds(partial(peer.fit, X, y), 2) for label, peer in peers.items()}
     if name == "EMQ":  # Ours calibrates by default, which takes held-out posteriors.

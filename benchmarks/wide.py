@@ -1,0 +1,17 @@
+"""Every feature through every interface, beside the fastest peer or else a bare read.
+
+Prints Markdown. It takes a quarter of an hour, and 8 GB in the temporary folder. Linux only.
+Usage: python benchmarks/wide.py [SECTION ...]
+"""
+
+import sys
+
+import wide_memory
+import wide_stored
+
+if __name__ == "__main__":
+    for section in (*wide_memory.SECTIONS, *wide_stored.SECTIONS):
+        if section.__name__ in sys.argv or len(sys.argv) == 1:
+            print(f"\n### {section.__name__}\n\n| Work | dquant | Beside | Ratio | MB |")
+            print("|---|---|---|---|---|")
+            section()
