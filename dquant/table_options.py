@@ -19,6 +19,7 @@ class TableOptions:
     skip_rows: int | None = _option(int, "CSV: how many lines stand above the table")
     date_format: str | None = _option(str, "CSV: how dates are written, in strptime codes")
     encoding: str | None = _option(str, "CSV: the text encoding, if it is not UTF-8")
+    file_names: bool | None = _option(bool, "keep each file's name as the variable 'file'")
 
     def __post_init__(self) -> None:
         if self.delimiter == "\\t":  # A tab is hard to type in a shell.

@@ -107,6 +107,10 @@ def test_exit_codes(dquant, arguments, code, said):
         ("estimate model.dq events --alert 'muon>0.1'", "'muon'"),
         ("estimate model.dq events --alert signal", "signal>0.1"),
         ("estimate model.dq events --out model.dq", "among the inputs"),
+        ("estimate model.dq events --out events/site=s1/0.parquet", "as text"),
+        ("estimate model.dq 'event*' --out events/site=s1/new.tsv", "among the inputs"),
+        ("estimate model.dq events --state s --out s/state.dq", "among the inputs"),
+        ("estimate model.dq events --where 'FSC-A > 0'", "backticks"),
         ("estimate model.dq events --weight w", "--weight names 'w'"),
         ("estimate model.dq events --cluster none.yaml", "none.yaml"),
         ("estimate model.dq", "EVENTS"),
@@ -149,6 +153,29 @@ def test_scored_tables(dquant, tmp_path):
     said = dquant(f"closure {skewed} --posteriors p0,p1 --priors 0.5,0.5 --format json", 3)
     normalizers = [record["normalizer"] for record in json.loads(said.out)]
     np.testing.assert_allclose(normalizers, 2 * frame[["p0", "p1"]].astype(float).mean(), 1e-6)
+
+
+def test_a_file_for_each_class_and_for_each_sample(dquant, tmp_path):
+    for name, rows in table(2000, 5).groupby("label"):
+        write(rows[["x0", "x1"]], tmp_path / "known" / f"{name}.csv")
+        write(rows.drop(columns="label")[:300], tmp_path / "new" / f"all {name}.parquet")
+    dquant(f"fit {tmp_path}/known --label file --method HDx --out {tmp_path}/m")
+    records = json.loads(
+        dquant(f"estimate {tmp_path}/m {tmp_path}/new --by file --format json").out
+    )
+    assert len(records) == 4
+    for record in records:
+        assert (record["fraction"] > 0.5) == (record["file"] == f"all {record['component']}")
+    opened = dq.open_events(tmp_path / "new", file_names=True)  # Its features include the run.
+    assert dq.load(tmp_path / "m").predict(opened, by="file")[0, 0] == records[0]["fraction"]
+
+
+def test_a_wrong_clock_does_not_silence_alerts(dquant, tmp_path):
+    frame = table(3000, first_day=-400)
+    frame.loc[0, "time"] = np.datetime64("2200-01-01")
+    path = write(frame, tmp_path / "log.parquet")
+    said = dquant(f"estimate model.dq {path} --by time:day --last 1 --alert 'signal>0.1'", 4).err
+    assert "2025-11-29" in said and "2025-11-28" not in said
 
 
 def test_labels_stay_text(dquant, tmp_path):

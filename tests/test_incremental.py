@@ -3,6 +3,7 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -223,3 +224,34 @@ def test_another_request_is_refused(model, tmp_path):
         with pytest.raises(ValueError, match=message):
             run()
     assert model.tally(path, by="run", state=state)["n_events"].tolist() == [300]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "options"),
+    [
+        ({"k": "EU"}, {"k": "NA"}, {"by": "k"}),
+        ({"k": "A01"}, {"k": "007"}, {"by": "k"}),
+        ({"k": "eu"}, {"k": None}, {"where": "k == 'eu'"}),
+        ({}, {"time": None}, {"by": BY}),
+        ({"time": None}, {}, {"by": BY}),
+    ],
+)
+def test_a_new_file_is_typed_as_part_of_the_whole(first, second, options, tmp_path):
+    model = dq.HDx(4, nan_policy="omit").fit(table()[["x0", "x1", "label"]])
+    for i, columns in enumerate((first, second)):
+        write(table(seed=i).assign(**columns), tmp_path / "in" / f"{i}.csv")
+        found = model.estimate(tmp_path / "in", state=tmp_path / "s", **options)
+    xr.testing.assert_identical(found, model.estimate(tmp_path / "in", **options))
+
+
+@pytest.mark.parametrize(("keys", "fine"), [("x 10", True), ("01 1", False), ("10 10b", False)])
+def test_hive_keys_keep_one_type(model, keys, fine, tmp_path):
+    first, second = keys.split()
+    write(table(), tmp_path / "in" / f"v={first}" / "a.parquet")
+    model.estimate(tmp_path / "in", by="v", state=tmp_path / "s")
+    write(table(seed=1), tmp_path / "in" / f"v={second}" / "a.parquet")
+    with (
+        nullcontext() if fine else pytest.raises(SourceChanged, match="'v' was counted as numbers")
+    ):
+        found = model.estimate(tmp_path / "in", by="v", state=tmp_path / "s")
+        assert found.v.values.tolist() == ["10", "x"]

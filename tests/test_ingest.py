@@ -1,5 +1,6 @@
 """Table files into a store."""
 
+import gzip
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -99,3 +100,27 @@ def test_overlapping_ingests(tmp_path):
         runs = [pool.submit(dq.ingest, path, tmp_path / "s", append=True) for _ in range(3)]
     assert sorted(run.result().n_events for run in runs) == [0, 0, 300]
     assert_holds(tmp_path / "s", [table()])
+
+
+def test_housekeeping_doubles_nothing(tmp_path):
+    path, store = write(table(), tmp_path / "in/part.csv"), tmp_path / "s"
+    dq.ingest(tmp_path / "in", store)
+    path.with_name("latest.csv").symlink_to(path)
+    write(table(seed=1), tmp_path / "in/.d=1.tmp.csv")
+    assert dq.ingest(tmp_path / "in", store, append=True).n_events == 0
+    path.with_name("latest.csv").unlink()
+    done = path.rename(path.with_name("part.done.csv"))
+    assert dq.ingest(tmp_path / "in", store, append=True).n_events == 0
+    path.with_suffix(".csv.gz").write_bytes(gzip.compress(done.read_bytes()))
+    with pytest.raises(SourceChanged, match=r"part\.csv\.gz may be"):
+        dq.ingest(tmp_path / "in", store, append=True)
+
+
+def test_an_append_reads_columns_as_the_store_has_them(tmp_path):
+    for i, columns in enumerate(({"k": "A"}, {"k": "007"}, {"k": "NA", "time": None})):
+        path = write(table(1).assign(**columns), tmp_path / f"v={'x12'[i]}" / f"{i}.csv")
+        dq.ingest(path, tmp_path / "s", append=True, file_names=not i or None)
+    events = dq.open_events(tmp_path / "s")
+    assert events.k.values.tolist() == ["A", "007", "NA"]
+    assert events.v.values.tolist() == list("x12") and events.file.values.tolist() == list("012")
+    assert np.isnat(events.time.values).tolist() == [False, False, True]

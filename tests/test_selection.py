@@ -18,6 +18,7 @@ COLUMNS = {
     "pt": np.array([5, 25, 30, np.nan], np.float32),
     "n": np.array([200, 100, 0, 1], np.uint8),
     "run type": np.array(["a&b", "test", "x", None], object),
+    "tenth": np.full(4, 0.1, np.float32),
     "good": np.array([True, False, True, True]),
     "time": np.array(["2027-01-01", "2027-01-02", "2027-01-03", "NaT"], "M8[ns]"),
 }
@@ -49,6 +50,10 @@ def events():
         ("time >= '2027-01-02'", "0110"),
         ("time < '2027-01-02T01:00+02:00'", "1000"),
         ("isnan(pt)", "0001"),
+        ("pt^2 > 700", "0010"),
+        ("bit(n, 2)", "0100"),
+        ("pt / pt", "1110"),
+        ("tenth in [0.1]", "1111"),
     ],
 )
 def test_cuts(text, passed):
@@ -91,6 +96,19 @@ def test_a_cut_on_tables_in_fit_and_predict(method):
     np.testing.assert_allclose(found, expected, atol=1e-7)
 
 
+def test_a_fits_cut_is_not_forgotten():
+    fitted = dq.HDx(5).fit(reference(), where="x0 > 0")
+    with pytest.raises(ValueError, match="cut by 'x0 > 0'"):
+        fitted.predict(sample())
+    assert fitted.estimate(sample(), where=True).n_events == N
+
+
+def test_days_in_a_time_zone(hdx):
+    local = pd.DatetimeIndex(TIMES, tz="UTC").tz_convert("Asia/Kolkata").tz_localize(None)
+    found = hdx.predict(events(), by="time:day:Asia/Kolkata")
+    np.testing.assert_allclose(found, hdx.predict(events(), by=local.floor("D")))
+
+
 def test_a_bad_event_keeps_its_position_under_a_cut(hdx):
     bad = events()
     bad.features.values[[150, 420], 0] = np.inf
@@ -125,7 +143,12 @@ def test_periods_agree_with_pandas(hdx, period, alias):
 
 @pytest.mark.parametrize(
     ("by", "message"),
-    [("run:day", "add its unit"), ("time:fortnight", "'hour'"), ("date:day", "no variable 'date'")],
+    [
+        ("run:day", "add its unit"),
+        ("time:fortnight", "'hour'"),
+        ("date:day", "no variable 'date'"),
+        ("time:day:Mars", "time zone"),
+    ],
 )
 def test_bad_periods(hdx, by, message):
     with pytest.raises(ValueError, match=message):

@@ -270,3 +270,18 @@ def test_a_rare_class_against_a_reference_too_large_to_keep(method):
     bound = np.sqrt((1 / 2e6 + 1 / 1e6) / np.mean((ratio - 1) ** 2 / (1 + 1e-3 * ratio)))
     assert result.lower <= 1e-3 <= result.upper
     assert 0.9 * bound < result.stderr < 1.5 * bound
+
+
+def test_many_strays_are_a_poor_fit_even_with_coarse_bins():
+    known, events = (
+        dq.simulate(2000, [0.7, 0.3], n_features=2, seed=9),
+        dq.simulate(3000, [0.7, 0.3], n_features=2, seed=1).compute(),
+    )
+    events.features[2000:, 0] *= 2
+    assert dq.HDx([10]).fit(known).estimate(events).status == "poor_fit"
+
+
+def test_a_template_fit_that_crawls_still_converges():
+    fitted = dq.TemplateFit("precomputed").fit(dq.simulate(5200, np.ones(26) / 26, seed=102))
+    events = dq.simulate(30_000, np.arange(1, 27) / 351, seed=2).compute()
+    assert fitted.estimate(events.isel(event=slice(1, None, 3))).status == "boundary"

@@ -45,7 +45,7 @@ def _for_the_shell(error: Exception, options: dict[str, object]) -> str:
         name, value = match[1], match[2]
         if name not in options:
             return match[0]
-        if value in ("True", "False"):
+        if value in ("True", "False") and name != "where":
             return f"--{'no-' * (value == 'False')}{name.replace('_', '-')}"
         return f"--{name.replace('_', '-')} {value}".rstrip()
 

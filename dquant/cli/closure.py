@@ -18,7 +18,7 @@ ROUNDING = 1e-6  # Of float32 posteriors, which is no failure however small the 
 
 
 def run(options: Namespace) -> Exit:
-    require_own_path(options.out, options.events)
+    require_own_path(options.out, options)
     priors = _priors(",".join(options.priors))
     named = list(priors) if isinstance(priors, dict) else []
     events = replace(address(options), expected={POSTERIORS: named}).open()

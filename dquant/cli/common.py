@@ -16,6 +16,7 @@ from dquant.cli.parser import FORMATS
 from dquant.engine import show_progress
 from dquant.events.schema import ROLES
 from dquant.storage.address import Address
+from dquant.storage.files import format_by_suffix
 from dquant.table_options import TableOptions
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -53,12 +54,19 @@ def running(options: Namespace) -> Iterator[None]:
         yield
 
 
-def require_own_path(output: str | None, inputs: list[str]) -> None:
+def require_own_path(output: str | None, options: Namespace) -> None:
     """Neither may a result replace an input, nor be read as events by the next run."""
-    path = Path(output or "").resolve()
-    for given in map(Path, inputs if output else []):
-        inside = path.is_relative_to(given.resolve()) or path.match(str(given.absolute()))
-        if path == given.resolve() or (inside and path.suffix == ".csv"):
+    if output is None:
+        return
+    if format_by_suffix(output) not in ("", "csv"):
+        raise ValueError(f"Results are written as text, so end {output} in .csv or .json.")
+    path, state = Path(output).resolve(), vars(options).get("state")
+    kept = [vars(options).get("model"), state and f"{state}/state.dq", state and f"{state}/lock"]
+    for given in filter(None, [*options.events, *kept]):
+        whole = Path(given).resolve()
+        at, *above = (each == whole or each.match(str(whole)) for each in (path, *path.parents))
+        is_store = any((whole / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+        if at or (any(above) and (is_store or format_by_suffix(output))):
             raise ValueError(f"{output} is among the inputs, {given}. Write it somewhere else.")
 
 

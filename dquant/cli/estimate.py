@@ -6,6 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -29,11 +30,12 @@ _BRIEF = [
     "p_value",
     "status",
 ]
+_AHEAD = np.timedelta64(14, "h")  # The time zone that is furthest east.
 _NO_ANSWER = ["empty", "not_converged", "unidentifiable"]
 
 
 def run(options: Namespace) -> Exit:
-    require_own_path(options.out, [options.model, *options.events])
+    require_own_path(options.out, options)
     if options.report is not None:
         _check_report(options)
         from dquant.plots.recording import estimate_with_tally  # Fails here without the extra.
@@ -55,7 +57,10 @@ def run(options: Namespace) -> Exit:
             result, tally = estimate_with_tally(quantifier, address(options), **request)
     keys = list(result["status"].dims)
     if options.last:
-        result = result.isel({keys[0]: slice(-options.last, None)})
+        # One event from a wrong clock must not be the last group for years to come.
+        values = result[keys[0]].values
+        ahead = values > np.datetime64("now") + _AHEAD if values.dtype.kind == "M" else []
+        result = result.isel({keys[0]: slice(-options.last - int(np.sum(ahead)), None)})
     table = to_table(result)
     if (options.format or str(options.out).lower()).endswith("json"):
         table["covariance"] = _covariance_rows(result, table)
@@ -72,7 +77,7 @@ def _check_report(options: Namespace) -> None:
     report = options.report
     if not report.lower().endswith((".html", ".htm")):
         raise ValueError(f"--report writes a page, so its name must end in .html; not {report!r}.")
-    require_own_path(report, [options.model, *options.events])
+    require_own_path(report, options)
     if "://" in report.removeprefix("file://"):
         return
     path = Path(report.removeprefix("file://")).expanduser().resolve()

@@ -22,7 +22,8 @@ def run(options: Namespace) -> None:
         names = [*reference.data_vars, *reference.indexes.get(FEATURE, [])]
         raise ValueError(
             "The reference has no column 'label'. Name the one that holds each event's class "
-            f"with --label; it has {listing([n for n in names if n != FEATURES], 50)}."
+            f"with --label; it has {listing([n for n in names if n != FEATURES], 50)}. "
+            "With a file for each class, give --label file."
         )
     scored = POSTERIORS in reference and (options.posteriors or FEATURES not in reference)
     classifier = options.classifier or ("precomputed" if scored else "default")

@@ -140,7 +140,12 @@ def _inspect(add: Any, command: argparse.ArgumentParser) -> None:
 
 
 def _selecting(add: Any) -> None:
-    add("--where", metavar="CUT", help="use only these events, as in 'pt > 20 and abs(eta) < 2'")
+    add(
+        "--where",
+        type=lambda text: text.lower() == "true" or text,
+        metavar="CUT",
+        help="use only these events, as in 'pt > 20 and abs(eta) < 2'",
+    )
     add("--nan-policy", choices=("raise", "omit"), help="omit skips and counts events with NaN")
 
 
@@ -153,7 +158,7 @@ def _reading(command: argparse.ArgumentParser, *, stores: bool = True) -> None:
     add = command.add_argument_group("columns and files").add_argument
     add("--features", type=_columns, metavar="A,B", help="by default the model's, or all numbers")
     add("--posteriors", type=_columns, metavar="A,B", help="classes' columns, or CLASS=COL,...")
-    add("--label", metavar="COL", help="the true class (label)")
+    add("--label", metavar="COL", help="the true class (label); 'file' takes the files' names")
     add("--weight", metavar="COL", help="the events' weights (weight, if there is one)")
     for option in fields(TableOptions):
         kind = option.metadata["type"]

@@ -37,9 +37,9 @@ _OPERATORS: dict[type, Any] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
-# As in pandas and ROOT, & and | bind more loosely than comparisons.
-_WORDS = {"&": " and ", "|": " or ", "~": " not ", "!": " not "}
-_TOKENS = re.compile(r"""'[^']*'|"[^"]*"|`[^`]+`|&&?|\|\|?|~|!(?!=)""")
+# As in pandas and ROOT, & and | bind more loosely than comparisons; ^ is ROOT's power.
+_WORDS = {"&": " and ", "|": " or ", "~": " not ", "!": " not ", "^": "**"}
+_TOKENS = re.compile(r"""'[^']*'|"[^"]*"|`[^`]+`|&&?|\|\|?|[~^]|!(?!=)""")
 
 
 class Cut:
@@ -78,8 +78,9 @@ class Cut:
         values = np.asarray(self._value(node, variables))
         if values.dtype == bool:
             return values
+        values = np.where(pd.isna(values), 0, values) if values.dtype.kind in "fO" else values
         if values.dtype.kind not in "iufO" or not np.isin(values, (0, 1)).all():
-            raise self._error("has a part that is neither true nor false, nor 0 or 1")
+            raise self._error("has a part that is no flag (for a bit, use bit(flags, 2))")
         return values == 1
 
     def _value(self, node: ast.expr, variables: Mapping[str, Any]) -> Any:
@@ -106,6 +107,8 @@ class Cut:
                 return signed if signed.ndim else signed.item()
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](number(left), number(right))
+            case ast.Call(func=ast.Name(id="bit"), args=[flags, place], keywords=[]):
+                return number(flags) // 2 ** number(place) % 2 == 1
             case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]):
                 if name not in _FUNCTIONS:
                     raise self._error(f"calls {name!r}, which is not among {listing(_FUNCTIONS)}")
@@ -117,6 +120,8 @@ class Cut:
             ):
                 values = np.asarray(self._value(left, variables))
                 wanted = [_comparable(self._value(item, variables), values) for item in items]
+                if values.dtype.kind == "f":  # In the column's precision, as == compares.
+                    wanted = list(np.array(wanted, values.dtype))
                 return pd.Index(values.ravel()).isin(wanted) ^ isinstance(op, ast.NotIn)
             case ast.Compare(left=left, ops=ops, comparators=rest) if all(
                 type(op) in _OPERATORS for op in ops

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dquant.checks import check_choice
+from dquant.checks import check_choice, listing
 from dquant.events.block import Block
 from dquant.events.cut import Cut
 
@@ -25,12 +26,24 @@ class Field:
     column: int | None = None
     period: str | None = None
     unit: str | None = None  # Of a time given as a number since 1970.
+    zone: str | None = None
 
     def __post_init__(self) -> None:
         if self.period is not None:
             check_choice("The period after a colon", self.period, PERIODS)
-        if self.unit is not None:
-            check_choice("The unit of a Unix time", self.unit, UNIX_UNITS)
+        try:
+            if self.zone is not None:
+                ZoneInfo(self.zone)
+        except (KeyError, OSError, ValueError):
+            raise ValueError(
+                f"After the period comes a time zone such as Europe/Berlin, or a Unix time's unit "
+                f"({listing(UNIX_UNITS)}); received {self.zone!r}."
+            ) from None
+
+    @classmethod
+    def of(cls, slot: str, column: int | None, period: str | None = None, *more: str) -> "Field":
+        unit = next((each for each in more if each in UNIX_UNITS), None)
+        return cls(slot, column, period, unit, ":".join(e for e in more if e != unit) or None)
 
     def values(self, block: Block) -> NDArray[Any]:
         array = block.arrays[self.slot]
@@ -41,6 +54,9 @@ class Field:
         if self.period is not None:
             shift = _TO_MONDAY * (self.period == "week")
             times = self._times(values)
+            if self.zone is not None:
+                local = pd.DatetimeIndex(times, tz="UTC").tz_convert(self.zone)
+                times = local.tz_localize(None).to_numpy()
             floored = (times + shift if shift else times).astype(f"M8[{PERIODS[self.period]}]")
             return floored.astype("M8[s]") - shift
         return values
@@ -48,6 +64,8 @@ class Field:
     def _times(self, values: NDArray[Any]) -> NDArray[Any]:
         if values.dtype.kind == "M":
             return values
+        if values.dtype.kind == "f" and np.isnan(values).all():  # A column with nothing in it.
+            return np.full(len(values), "NaT", "M8[s]")
         if values.dtype.kind in "iuf" and self.unit is not None:
             return pd.to_datetime(
                 np.floor(values) if values.dtype.kind == "f" else values, unit=self.unit

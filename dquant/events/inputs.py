@@ -20,6 +20,7 @@ from dquant.events.schema import (
     FEATURES,
     LABEL,
     POSTERIORS,
+    UNCHOSEN,
     WEIGHT,
     check_variable,
 )
@@ -92,7 +93,10 @@ def as_reference(
 ) -> Events:
     """Labelled events, whose one key is the class."""
     if y is None and not (isinstance(X, xr.Dataset | xr.DataArray | pd.DataFrame)):
-        raise ValueError("fit needs each event's class. Pass y, or a Dataset with a 'label'.")
+        raise ValueError(
+            "fit needs each event's class. Pass y, or a Dataset with a 'label', as open_events "
+            "gives for a path."
+        )
     table = isinstance(X, pd.DataFrame) and y is not None and not isinstance(y, str)
     if table and sample_weight is None and WEIGHT in X:
         raise ValueError(
@@ -109,6 +113,11 @@ def mentioned_names(by: Any, where: Any) -> list[str]:
     with suppress(ValueError):  # It may be a name that no cut could spell.
         names += Cut(where).names if isinstance(where, str) else []
     return list(dict.fromkeys(names))
+
+
+def cut_applies(cut: str, X: Any) -> bool:
+    """Whether a reference's cut is on something that these events have, other than the class."""
+    return any(_has(X, name) for name in {cut, *mentioned_names(None, cut)} - {LABEL})
 
 
 def event_major(X: xr.Dataset | xr.DataArray, variable: str | None) -> xr.DataArray:
@@ -142,15 +151,16 @@ def _assemble(
     if len(keys) < len(by):
         raise ValueError("by names one variable twice. Name each once.")
     named = [*finder.used, *([weight] if isinstance(weight, str) else [])]
-    selection = None if where is None else finder.selection(where)
+    selection = None if where is None or where is True else finder.selection(where)
     if weight is not None:
         weight = _numeric(_per_event(X, weight, WEIGHT), WEIGHT)
-    name, columns = variable or FEATURES, None
+    name, columns, spare = variable or FEATURES, None, finder.used
     if isinstance(X, xr.Dataset | xr.DataArray):
         array = event_major(X, variable)
         name = str(array.name) if isinstance(X, xr.Dataset) else name
         if array.ndim == 2 and array.dims[1] in array.coords:
             columns = array[array.dims[1]].values
+            spare = columns.tolist() if array.encoding.get(UNCHOSEN) else spare
         if (
             columns is not None
             and not wanted
@@ -168,8 +178,7 @@ def _assemble(
         X = X.drop(columns=[n for n in named if n not in wanted]) if named else X
         columns = None if X.columns.equals(pd.RangeIndex(X.shape[1])) else X.columns.to_numpy()
         X = _table_values(X)
-    values = _matrix(X, name)
-    return Events(name, values, columns, weight, keys, finder.arrays, selection, finder.used)
+    return Events(name, _matrix(X, name), columns, weight, keys, finder.arrays, selection, spare)
 
 
 class _Finder:
@@ -181,15 +190,23 @@ class _Finder:
     def key(self, name: str, given: Any) -> tuple[str, Field]:
         period: list[str] = []
         if isinstance(given, str) and given is name and not _has(self.X, given):
-            name, *period = given.rsplit(":", 2 if _has(self.X, given.rsplit(":", 2)[0]) else 1)
+            parts = given.split(":")
+            known = (n for n in range(len(parts), 0, -1) if _has(self.X, ":".join(parts[:n])))
+            length = next(known, 1)
+            name, period = ":".join(parts[:length]), parts[length:]
             given = name
         slot = f"key {name!r}"
-        return name, Field(slot, self._find(slot, given, name), *period)
+        return name, Field.of(slot, self._find(slot, given, name), *period)
 
     def selection(self, where: Any) -> Selection:
         if not isinstance(where, str):
             return Selection(Cut(MASK), {MASK: Field(MASK, self._find(MASK, where, MASK))})
         cut = Cut(f"`{where}`" if _has(self.X, where) else where)
+        if unknown := [name for name in cut.names if not _has(self.X, name)]:
+            raise ValueError(
+                f"The cut names {listing(unknown)}, but the events have {_names_of(self.X)}. Put "
+                "quotes around text, and backticks around a name with spaces or signs."
+            )
         slots = {name: f"cut on {name!r}" for name in cut.names}
         return Selection(cut, {n: Field(s, self._find(s, n, n)) for n, s in slots.items()})
 
@@ -218,6 +235,10 @@ def _columns(X: Any) -> dict[Any, tuple[xr.DataArray, int]]:
     }
 
 
+def _names_of(X: Any) -> str:
+    return listing([*_variables(X), *_columns(X)], 30) or "no named variables"
+
+
 def _has(X: Any, name: str) -> bool:
     return name in _variables(X) or name in _columns(X)
 
@@ -239,9 +260,8 @@ def _lists_names(X: Any, by: Any) -> bool:
 def _per_event(X: Any, given: Any, role: str) -> Any:
     if isinstance(given, str):
         if given not in _variables(X):
-            known = listing([*_variables(X), *_columns(X)], 30) or "no named variables"
             raise ValueError(
-                f"The events have no variable {given!r}; they have {known}. "
+                f"The events have no variable {given!r}; they have {_names_of(X)}. "
                 "Name one that they have, or pass an array with a value for each event."
             )
         given = _variables(X)[given]

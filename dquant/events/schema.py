@@ -13,6 +13,9 @@ POSTERIORS = "posteriors"
 LABEL = "label"
 WEIGHT = "weight"
 
+# In the encoding of features that are simply all of a table's numbers: a fit may use fewer.
+UNCHOSEN = "dquant_unchosen"
+
 ROLES = (FEATURES, POSTERIORS, LABEL, WEIGHT)
 COLUMN_DIMENSION = {FEATURES: FEATURE, POSTERIORS: COMPONENT}
 

@@ -15,7 +15,8 @@ from scipy.special import kl_div
 from dquant.kernels.simplex import ZERO
 from dquant.matching.losses import Divergence, Floats, Loss, Solution
 
-MAX_STEPS = 200
+MAX_STEPS = 1000
+PATIENT_STEPS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +44,10 @@ class TemplateLikelihood(Divergence):
         )
         yields = 0.9 * super().minimise(templates, targets, blocks)[0] + 0.1 / len(templates)
         converged = np.zeros(len(targets), bool)
-        for _ in range(MAX_STEPS):
+        for count in range(MAX_STEPS):
             if not len(open_ := np.flatnonzero(~converged)):
                 break
-            yields[open_], converged[open_] = bins.step(yields[open_], open_)
+            yields[open_], converged[open_] = bins.step(yields[open_], open_, count > PATIENT_STEPS)
         yields[yields < ZERO] = 0
         totals = yields.sum(axis=1, keepdims=True)
         return yields / np.where(totals > 0, totals, np.nan), converged & (totals[:, 0] > 0)
@@ -87,7 +88,7 @@ class _Bins:
         weight = 1 / (np.maximum(mean, 1e-3 / t) / t + variance)
         return loss, gradient, (templates * weight[:, None]) @ templates.swapaxes(1, 2)
 
-    def step(self, yields: Floats, groups: NDArray[np.intp]) -> Solution:
+    def step(self, yields: Floats, groups: NDArray[np.intp], crawling: bool) -> Solution:
         loss, gradient, hessian = self.evaluate(yields, groups)
         hessian += np.eye(yields.shape[1]) * hessian * 1e-12
         goal = yields - np.linalg.solve(hessian, gradient[..., None])[..., 0]
@@ -104,6 +105,6 @@ class _Bins:
             if not short.any():
                 break
             length[short] /= 2
-        # Within 1e-4 of a standard error, a search that rounding has stopped is done too.
-        done = (np.abs(step).max(axis=1) < 1e-11) | ((length < 1) & (decrease < 1e-8))
+        # Within 1e-4 of a standard error, a search that crawls or that rounding has stopped is done.
+        done = (np.abs(step).max(axis=1) < 1e-11) | (((length < 1) | crawling) & (decrease < 1e-8))
         return yields + length[:, None] * step, done

@@ -35,7 +35,7 @@ class Request:
         request = {
             "model": [[q.fingerprint_, q.nan_policy] for q in quantifiers],
             "`by`": [self.by] if isinstance(self.by, str) else _names(self.by),
-            "`where`": _names(self.where),
+            "`where`": None if self.where is True else _names(self.where),
         }
         X = self._address(quantifiers) or self.X
         return incremental_tallies(

@@ -28,6 +28,7 @@ FIRST_ROUND_EVENTS = 2**20
 GROWTH = 16
 
 _LEDGERS: dict[str, Any] = {"files": FileLedger, "store": StoreLedger}
+_KINDS = {"O": "text", "M": "times"}
 _START_AGAIN = "Undo that, or count everything again with a new state folder."
 
 
@@ -59,7 +60,8 @@ def incremental_tallies(
                 if new == [] and state.tallies and state.roles == roles:
                     state.save_if_changed()
                     return state.tallies
-                jobs, state.roles = make_jobs(X.open(new or (files and files[:1]))), roles
+                events = X.open(new or (files and files[:1]), files, state.dtypes)
+                jobs, state.roles = make_jobs(events), roles
             state.extend(jobs, label, all_files=not isinstance(X, Address))
         except SourceChanged as error:
             raise SourceChanged(f"{error} {_START_AGAIN}") from None
@@ -74,6 +76,7 @@ class RunState:
         stored = read_archive(self.path, "state") if self.path.exists() else {}
         self.request: dict[str, Any] = stored.get("request", {})
         self.roles = stored.get("roles")
+        self.dtypes: dict[str, str] = stored.get("dtypes", {})  # Of a table's keys and cut.
         self.tallies = [Tally(**tally) for tally in stored.get("tallies", [])]
         self.kind, self._saved = stored.get("kind"), stored.get("ledger")
         self.ledger: Any = _LEDGERS[self.kind].of(self._saved) if self.kind else None
@@ -108,6 +111,8 @@ class RunState:
             self.ledger = self.ledger_for("store").checked(source, variables, bounds[-1])
         else:
             self.require_same({"way of reading the files": asdict(source.options)})
+            vectors = [slot for slot, array in jobs[0][1].others.items() if array.ndim == 1]
+            self._require_alike(source.dtypes(origins[slot].name(None) for slot in vectors))
             if all_files:
                 self.ledger_for("files").unfinished(source.files, all_present=True)
         remaining = self.ledger.remaining(source)
@@ -128,13 +133,24 @@ class RunState:
                 if bar is not None:
                     bar.update(_length(ranges))
 
+    def _require_alike(self, dtypes: dict[str, str]) -> None:
+        """Keys that were counted as the number 7 cannot be told apart later, as "7" and "07"."""
+        for name, dtype in dtypes.items():
+            was, now = (
+                _KINDS.get(np.dtype(d).kind, "numbers")
+                for d in (self.dtypes.get(name, dtype), dtype)
+            )
+            if was != now:
+                raise SourceChanged(f"{name!r} was counted as {was}, but new files make it {now}.")
+        self.dtypes |= dtypes
+
     def save_if_changed(self) -> None:
         """Files that were moved or touched need not be looked into again."""
         if self.ledger.plain() != self._saved:
             self.save()
 
     def save(self) -> None:
-        content = {name: getattr(self, name) for name in ("request", "roles", "kind")}
+        content = {name: getattr(self, name) for name in ("request", "roles", "dtypes", "kind")}
         content |= {"ledger": self.ledger.plain(), "tallies": list(map(vars, self.tallies))}
         write_archive(self.path, "state", content)
 

@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 
 from dquant.checks import check_integer, listing
 from dquant.display import Facts, as_html, as_text
-from dquant.events.inputs import Events, as_reference, is_plain
+from dquant.events.inputs import Events, as_reference, cut_applies, is_plain
 from dquant.events.schema import FEATURES, POSTERIORS
 from dquant.events.tally import Tally
 from dquant.matching.registry import as_loss
@@ -125,7 +125,7 @@ class Quantifier(BaseEstimator):
         self._frontend = self._frontend.with_support(survey, intake)
         survey = self._frontend.apply(survey, intake)
         reference = representation._fit(events, intake, self._frontend.scorer, survey)
-        self.representation_ = representation
+        self.representation_, self._cut = representation, where if isinstance(where, str) else None
         self._matcher = Matcher.of(representation, loss, survey, reference)
         self.fingerprint_ = self._fingerprint(survey)
         return self
@@ -298,6 +298,11 @@ class Quantifier(BaseEstimator):
     def _job(self, request: Request) -> Job:
         frontend = self._frontend_for(request.scored)
         events = frontend.events(request.X, request.sample_weight, request.by, request.where)
+        if request.where is None and self._cut and cut_applies(self._cut, request.X):
+            raise ValueError(
+                f"The reference was cut by {self._cut!r}, which may have shaped its classes. Pass "
+                "where= with the same cut, or where=True to take all events."
+            )
         intake = frontend.intake(events, self.nan_policy)
         squares = request.squares or self._matcher.loss.needs_variances
         parts = intake, frontend.scorer, self.representation_, self.fingerprint_
@@ -366,6 +371,8 @@ class Quantifier(BaseEstimator):
         if isinstance(frontend.scorer, Classifiers):
             n = len(frontend.scorer.models)
             yield "classifier", f"{frontend.scorer.name}, {f'{n} folds' if n > 1 else 'frozen'}"
+        if self._cut:
+            yield "cut", self._cut
         if fitted._mergeable:
             yield "reference", f"{fitted.class_tally_['n_events'].sum():,} events"
         yield "tally", f"{fitted.n_sums_:,} sums a group" if fitted._mergeable else "none"

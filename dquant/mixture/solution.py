@@ -102,7 +102,7 @@ class Matcher:
         if np.isnan(strays["n_unsupported"]).all() and "n_unsupported" in counts.sums:
             strays["n_unsupported"] = counts["n_unsupported"].astype(float)
         if self.loss.adjusts:
-            surprise = self.error_model.surprise(counts, strays["n_unsupported"])
+            surprise = self.error_model.surprise(counts, strays["n_unsupported"], errors["upper"])
             errors["p_value"] = overruled(errors["p_value"], surprise)
         status[(errors["p_value"] < POOR_FIT) & np.isin(status, ["ok", "boundary"])] = "poor_fit"
         covariance = np.where(hidden | hidden[:, None], np.nan, errors["covariance"])

@@ -10,7 +10,7 @@ from dquant.mixture import Quantifier
 from dquant.plots.selection import one_group
 from dquant.plots.views import View
 from dquant.representations.reference import N_FOLDS
-from dquant.uncertainty.model import _Sample
+from dquant.uncertainty.model import Sample
 
 
 class Fit:
@@ -39,7 +39,7 @@ class Fit:
             self.fractions[None], self.result["n_effective"].values[None]
         )
         [(_, influence)] = model.influences.at(point)
-        self.sample = _Sample(model, influence, self.tally, self.fractions[None])
+        self.sample = Sample(model, influence, self.tally, self.fractions[None])
 
     def interval(self, z: float) -> tuple[Floats, Floats]:
         """Each class's `lower` and `upper`, at any number of standard errors."""

@@ -1,6 +1,6 @@
 """Mean distances to each class."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy.linalg import solve
 
 from dquant.kernels import pairs
 from dquant.representations.pairwise import Centres, Compiled, Tiled
+from dquant.representations.reference import N_FOLDS, Reference
 from dquant.representations.smooth import SmoothRepresentation, simplex_grid
 from dquant.representations.survey import Survey
 
@@ -63,6 +64,16 @@ class DistanceRepresentation(SmoothRepresentation):
         self._coefficients = free - free.mean(axis=0) + 1 / len(free)
         grid = simplex_grid(reference, 0.1) if isinstance(self._distance, Compiled) else None
         self._choose("anchors", len(self.anchors_), grid)
+
+    def _held_out(self, reference: Reference) -> Reference:
+        """Each event's zero distance to itself lowers its class's mean, and no sample's."""
+        if self._centres is None or reference.folds is None:
+            return reference
+        tally, n = self.class_tally_, len(self.classes_)
+        others = np.maximum(1 - tally["weight_squared"] / tally["weight"] ** 2.0, 0.5)
+        total = reference.folds["total"] / np.repeat(np.where(np.eye(n), others, 1), N_FOLDS, 0)
+        folds = replace(reference.folds, sums={**reference.folds.sums, "total": total})
+        return replace(reference, folds=folds)
 
     def _contributions(self, values: NDArray[Any]) -> NDArray[np.float64]:
         if self._centres is not None:

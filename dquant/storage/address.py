@@ -10,7 +10,7 @@ from fsspec import url_to_fs
 
 from dquant.events.schema import FEATURES, POSTERIORS
 from dquant.storage.assembly import Names, assemble
-from dquant.storage.files import File, checked_url, format_by_suffix, list_files
+from dquant.storage.files import FILE, File, checked_url, format_by_suffix, list_files
 from dquant.storage.location import Location
 from dquant.storage.manifest import METADATA
 from dquant.storage.source import Source
@@ -46,13 +46,13 @@ class Address:
             )
         return None if stores else list_files(self._paths)
 
-    def open(self, files: Sequence[File] | None = None) -> xr.Dataset:
-        """All the events, or those of some of the files."""
+    def open(self, files: Sequence[File] | None = None, *context: Any) -> xr.Dataset:
+        """All the events, or those of some files in the `context` that `TableSource` takes."""
         source: Source
         if files := files or self.files():
             from dquant.storage.tables import TableSource  # Users of zarr do not pay for pyarrow.
 
-            source = TableSource(files, self.options)
+            source = TableSource(files, self.options, *context)
         else:
             named = [self.roles.get(role) for role in (FEATURES, POSTERIORS)]
             source = ZarrSource(
@@ -60,7 +60,8 @@ class Address:
                 allow_missing_chunks=self.allow_missing_chunks,
                 bare_name=next(n for n in (*named, *self.expected, FEATURES) if isinstance(n, str)),
             )
-        return assemble(source.spelled(self.mentioned), self.roles, self.expected)
+        mentioned = [*self.mentioned, *([FILE] if self.options.file_names else [])]
+        return assemble(source.spelled(mentioned), self.roles, self.expected)
 
     @property
     def _paths(self) -> list[Any]:

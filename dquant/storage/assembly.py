@@ -20,6 +20,7 @@ from dquant.events.schema import (
     FEATURES,
     LABEL,
     ROLES,
+    UNCHOSEN,
     check_variable,
 )
 from dquant.storage.source import Source, StoredVariable
@@ -119,6 +120,8 @@ def assemble(
         _ORIGINS[variable.column] = _origin(source, variable)
         if variable.labels is not None:
             dataset.coords[dims[-1]] = variable.labels
+    if FEATURES in roles and FEATURES not in {*given, *source.variables}:
+        dataset[FEATURES].encoding[UNCHOSEN] = True
     dataset = dataset.set_coords(coordinates)
     dataset.encoding = dict(source.encoding)
     return dataset

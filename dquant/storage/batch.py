@@ -81,7 +81,7 @@ def convert(name: str, values: NDArray[Any], dtype: np.dtype[Any], start: int) -
         converted = (np.strings.decode(values) if values.dtype.kind == "S" else values).astype("O")
         if pd.api.types.infer_dtype(converted, skipna=False) != "string":
             wrong = np.array([not isinstance(value, str) for value in converted])
-            _refuse(name, values, wrong, start, "a string. Fill gaps, or convert it with .astype()")
+            _refuse(name, values, wrong, start, "a string. Fill gaps, or convert it")
         return converted
     if values.dtype.kind in "mM":
         # Some NumPy versions wrap a time that is out of range, and others raise.
@@ -98,7 +98,7 @@ def convert(name: str, values: NDArray[Any], dtype: np.dtype[Any], start: int) -
             wrong = (converted.astype(values.dtype) != values) & (
                 (values == values) | (dtype.kind in "biu")
             )
-        _refuse(name, values, wrong, start, f"exact as {dtype}. Round it with .astype() first")
+        _refuse(name, values, wrong, start, f"exact as {dtype}. Mend it, or store another dtype")
     return converted.view(np.int64) if dtype.kind in "mM" else converted
 
 
@@ -188,5 +188,5 @@ def _check_fit(batch: xr.Dataset, store: Source, by_value: bool) -> None:
             raise ValueError(
                 f"{name!r} is {new.dtype}, but the store holds it as "
                 f"{'str' if want.kind == 'O' else want}, which could change its values. If they "
-                "fit, convert it with .astype(); otherwise start a new store."
+                "fit, convert it; otherwise start a new store."
             )

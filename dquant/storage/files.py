@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from glob import has_magic
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +19,7 @@ from dquant.checks import listing
 
 PathLike = str | os.PathLike[str]
 
+FILE = "file"  # The variable that holds each event's file name, for those who ask for it.
 WHOLE_DIGEST_BYTES = 2**22  # Of a longer file, only evenly spaced windows are hashed.
 _WINDOWS, _WINDOW_BYTES = 8, 2**16
 _SUFFIXES = {
@@ -54,6 +56,18 @@ class File:
     def name(self) -> str:
         """Its absolute path or its URL, without a query, which may hold a signature."""
         return self.fs.unstrip_protocol(self.path).partition("?")[0] if self.address else self.path
+
+    @cached_property
+    def real_name(self) -> str:
+        """The same for every link to it."""
+        return self.name if self.address else os.path.realpath(self.path)
+
+    @property
+    def stem(self) -> str:
+        """Its last name without the suffix of its format."""
+        last = self.name.rpartition("/")[2]
+        kind = format_by_suffix(last)
+        return _SUFFIXES[kind].sub("", last) if kind else last
 
     @property
     def partition(self) -> dict[str, str]:
@@ -117,7 +131,7 @@ def list_files(sources: PathLike | Sequence[PathLike]) -> list[File]:
     found: dict[str, File] = {}
     for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
         for file in sorted(_files_at(checked_url(source)), key=lambda file: file.path):
-            found.setdefault(file.name if file.address else os.path.realpath(file.path), file)
+            found.setdefault(file.real_name, file)
     if not found:
         raise ValueError("The list of files is empty. Name at least one.")
     return list(found.values())
@@ -181,7 +195,9 @@ def _stamp(value: Any) -> str:
 
 def _is_hidden(relative: str) -> bool:
     """Spark, rsync and editors give such names to what is unfinished or holds no events."""
-    return any(part.startswith((".", "_")) and "=" not in part for part in relative.split("/"))
+    *folders, last = relative.split("/")
+    keyless = [folder for folder in folders if not re.match(r"_(?!te?mp)[^=]*=", folder)]
+    return any(part.startswith((".", "_")) for part in (*keyless, last))
 
 
 def format_by_suffix(name: str) -> str:

@@ -64,6 +64,12 @@ def ingest(
     return job.summary()
 
 
+def _key_dtypes(store: ZarrSource, roles: dict[str, Any]) -> dict[str, str]:
+    """By column name, so that "007" and "NA" stay text, and an empty column gets its type."""
+    names = [n for n, v in store.variables.items() if v.dims == (EVENT,) and n != WEIGHT]
+    return {roles.get(name, name): store.column(name).dtype.str for name in names}
+
+
 class _Ingestion:
     def __init__(self, address: Address, files: list[File], location: Location, append: bool):
         self.files, self.location, self.append = files, location, append
@@ -82,7 +88,9 @@ class _Ingestion:
         self.roles = stored["roles"] | {r: n for r, n in address.roles.items() if n is not None}
         self.events = xr.Dataset()
         if self.new:
-            self.events = replace(address, roles=self.roles).open(self.new)
+            known = _key_dtypes(store, self.roles) if store else {}
+            address = replace(address, roles=self.roles, mentioned=list(known))
+            self.events = address.open(self.new, (), known)
             self.plan = WritePlan(self.events, location, append, None, from_tables=True)
 
     def run(self, lease: Any) -> None:

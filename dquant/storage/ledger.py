@@ -1,10 +1,13 @@
 """Which events have been taken in, and whether they are still what they were."""
 
 import hashlib
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, NamedTuple
+
+from fsspec import url_to_fs
 
 from dquant.checks import listing
 from dquant.engine import Ranges
@@ -29,6 +32,10 @@ class Record(NamedTuple):
     identity: str  # Its hive keys and last name, which stay when its folder is moved.
     rows: int
     done: int
+
+    @property
+    def finished(self) -> bool:
+        return self.done == self.rows
 
     def describes(self, file: File) -> bool:
         if file.size != self.size:
@@ -55,32 +62,35 @@ class FileLedger:
 
     def unfinished(self, files: Sequence[File], *, all_present: bool) -> list[File]:
         """The files with rows yet to take in. With `all_present`, none may have gone."""
-        absent: dict[str, list[str]] = {}
-        for name in sorted(self.records.keys() - {file.name for file in files}):
-            absent.setdefault(self.records[name].identity, []).append(name)
+        absent: dict[int, list[str]] = {}
+        for name in sorted(self.records.keys() - {file.real_name for file in files}):
+            absent.setdefault(self.records[name].size, []).append(name)
         for file in files:
-            if (record := self.records.get(file.name)) is None:
-                former = absent.get(_identity(file), [])
-                if not (name := next((n for n in former if self._moved(n, file)), "")):
+            if (record := self.records.get(file.real_name)) is None:
+                if (plain := re.sub(r"\.(gz|zst)$", "", file.real_name)) in self.records:
+                    raise SourceChanged(f"{file.name} may be {plain}, whose events were counted.")
+                if not (name := self._former_name(file, absent.get(file.size, []))):
                     continue
-                former.remove(name)
+                absent[file.size].remove(name)
                 record = self.records.pop(name) if all_present else self.records[name]
             if not record.describes(file):
                 raise SourceChanged(f"{file.name} has changed since its events were counted.")
-            self.records[file.name] = record._replace(modified=file.modified, touched=file.touched)
+            self.records[file.real_name] = record._replace(
+                modified=file.modified, touched=file.touched
+            )
         if all_present and (gone := [name for names in absent.values() for name in names]):
             raise SourceChanged(
                 f"The events of {listing(gone, 3)} were counted, but are not among these files."
             )
         known = self.records
-        return [f for f in files if f.name not in known or known[f.name].done < known[f.name].rows]
+        return [f for f in files if f.real_name not in known or not known[f.real_name].finished]
 
     def remaining(self, source: Any) -> Ranges:
         """The events of a `TableSource` that are yet to be taken in."""
         ranges: list[tuple[int, int]] = []
         starts = source.starts.tolist()
         for file, start, stop in zip(source.files, starts, starts[1:], strict=False):
-            start += self.records[file.name].done if file.name in self.records else 0
+            start += self.records[file.real_name].done if file.real_name in self.records else 0
             if start < stop:
                 start = ranges.pop()[0] if ranges and ranges[-1][1] == start else start
                 ranges.append((start, stop))
@@ -90,7 +100,7 @@ class FileLedger:
         """Note that all of its events before `position` have been taken in."""
         starts, reached = source.starts.tolist(), []
         for file, start, stop in zip(source.files, starts, starts[1:], strict=False):
-            known, done = self.records.get(file.name), min(position, stop) - start
+            known, done = self.records.get(file.real_name), min(position, stop) - start
             if (done > known.done) if known else (done > 0 or start == stop):
                 reached.append((file, stop - start, max(done, 0)))
 
@@ -99,13 +109,21 @@ class FileLedger:
             digest = file.digest()
             file.require_unchanged()
             stamp = file.size, file.modified, file.touched
-            return file.name, Record(*stamp, digest, _identity(file), *counts)
+            return file.real_name, Record(*stamp, digest, _identity(file), *counts)
 
         self.records.update(map_in_threads(record, reached))
 
-    def _moved(self, name: str, file: File) -> bool:
-        record = self.records[name]
-        return record.size == file.size and record.digest == file.digest()
+    def _former_name(self, file: File, candidates: list[str]) -> str:
+        """A copy under another last name counts as new, for as long as its original is there."""
+        digest, identity = candidates and file.digest(), _identity(file)
+        for name in candidates:
+            record = self.records[name]
+            keys_agree = record.identity.split("/")[:-1] == identity.split("/")[:-1]
+            if record.digest == digest and keys_agree:
+                fs, path = url_to_fs(name)
+                if record.identity == identity or not fs.exists(path):
+                    return name
+        return ""
 
 
 def _identity(file: File) -> str:

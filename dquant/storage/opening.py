@@ -29,6 +29,7 @@ def open_events(
     skip_rows: int | None = None,
     date_format: str | None = None,
     encoding: str | None = None,
+    file_names: bool | None = None,
 ) -> xr.Dataset:
     """A lazy Dataset of the events in a zarr store or in tables, chunked along `event` alone.
 
@@ -50,6 +51,9 @@ def open_events(
         The TTree or RNTuple to read, in ROOT files that hold several.
     delimiter, decimal, header, skip_rows, date_format, encoding
         How CSV files are written. An error names the one to give where a file is ambiguous.
+    file_names
+        Give tables the variable `file`: each file's name without its suffix. `label="file"` does
+        so by itself, for a reference with a file for each class.
     """
     options = TableOptions(
         tree=tree,
@@ -59,6 +63,7 @@ def open_events(
         skip_rows=skip_rows,
         date_format=date_format,
         encoding=encoding,
+        file_names=file_names,
     )
     roles = {FEATURES: features, POSTERIORS: posteriors, LABEL: label, WEIGHT: weight}
     return Address(source, roles, options, allow_missing_chunks).open()

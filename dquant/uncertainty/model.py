@@ -77,21 +77,21 @@ class ErrorModel:
                 solved[members], -(-len(members) * per_group // BATCH_VALUES)
             ):
                 if len(groups):
-                    sample = _Sample(self, influence, tally.select(groups), fractions[groups])
+                    sample = Sample(self, influence, tally.select(groups), fractions[groups])
                     for name, values in sample.errors(z).items():
                         out[name][groups] = values
         return out
 
-    def surprise(self, counts: Tally, n_unsupported: Floats) -> Floats:
+    def surprise(self, counts: Tally, n_unsupported: Floats, upper: Floats) -> Floats:
         """The chance of so many events where the reference has none.
 
-        Such regions may hold some events' worth of the smallest class: a negative binomial.
+        Such regions may hold some events' worth of each class, at its `upper` fraction: a negative
+        binomial.
         """
         sizes = effective_size(counts)
         strays = n_unsupported * sizes / np.maximum(counts["n_events"], 1)
-        chance = betainc(
-            np.maximum(strays, 1), UNSEEN_STRAYS, sizes / (sizes + self.rows.sizes.min())
-        )
+        rarest = np.minimum(upper @ (1 / self.rows.sizes), 1 / self.rows.sizes.min())
+        chance = betainc(np.maximum(strays, 1), UNSEEN_STRAYS, 1 - 1 / (1 + sizes * rarest))
         return np.where(strays >= 1, chance, np.nan)
 
     def difference(
@@ -104,7 +104,7 @@ class ErrorModel:
         )
         [(_, influence)] = self.influences.at(point)
         tally = sums_at(np.repeat(point, len(fractions), axis=0))
-        sample = _Sample(self, influence, tally.select(pair), fractions[pair])
+        sample = Sample(self, influence, tally.select(pair), fractions[pair])
         difference, unbiased = -np.diff([sample.fractions, sample.unbiased], axis=1)[:, 0]
         shared = np.einsum("k,kii->i", unbiased**2, influence.noise)
         # Newcombe's method: each group adds its own interval's reach on the side that matters.
@@ -123,7 +123,7 @@ class ErrorModel:
         }
 
 
-class _Sample:
+class Sample:
     """Groups that share one influence."""
 
     def __init__(

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -75,15 +75,18 @@ def unify(name: str, sightings: Sequence[Sighting]) -> Field:
     return merged._replace(dtype=TEXT)
 
 
-def hive_keys(files: Sequence[File]) -> dict[str, Any]:
-    """For each key, an Arrow array of one value a file: integers, dates or else text."""
+def hive_keys(files: Sequence[File], text: Collection[str]) -> dict[str, Any]:
+    """For each key, an Arrow array of one value a file: integers, dates or else text.
+
+    The keys whose folded names are in `text` stay text, whatever they look like.
+    """
     partitions = [file.partition for file in files]
     keys = {}
     for name in dict.fromkeys(name for partition in partitions for name in partition):
         texts = [partition.get(name, HIVE_NULL) for partition in partitions]
         keys[name] = values = pa.array([None if t == HIVE_NULL else t for t in texts], pa.string())
         distinct = set(texts) - {HIVE_NULL}
-        for pattern, kind in _KEY_TYPES:
+        for pattern, kind in () if folded(name) in text else _KEY_TYPES:
             if all(re.fullmatch(pattern, text) for text in distinct):
                 with suppress(pa.ArrowInvalid):
                     typed = values.cast(kind)

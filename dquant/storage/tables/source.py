@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import uuid
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
@@ -11,14 +11,15 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from dquant.engine import Column
-from dquant.storage.files import File
+from dquant.storage.files import FILE, File
 from dquant.storage.source import Source, StoredVariable
 from dquant.storage.tables.arrow import field_of
 from dquant.storage.tables.columns import Table, TableColumn
-from dquant.storage.tables.part import Field, Part, TableError, naming
+from dquant.storage.tables.part import TEXT, Field, Part, TableError, naming
 from dquant.storage.tables.schema import align_names, folded, hive_keys, unify
 from dquant.table_options import TableOptions
 
@@ -27,17 +28,35 @@ SURVEY_THREADS = 8
 
 
 class TableSource(Source):
-    """The rows of these files, end to end. Making one reads metadata, and counts CSV files."""
+    """The rows of these files, end to end. Making one reads metadata, and counts CSV files.
 
-    def __init__(self, files: Sequence[File], options: TableOptions) -> None:
+    To be read as part of a larger table, they take their hive keys' types from all its `siblings`,
+    and allow for the `known` dtypes of its columns.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[File],
+        options: TableOptions,
+        siblings: Sequence[File] = (),
+        known: Mapping[str, str] | None = None,
+    ) -> None:
         self.files, self.options = list(files), options
         others = f" (and {len(files) - 1} more)" if len(files) > 1 else ""
         self.name = files[0].name + others
+        self._on_request: set[str] = set()
         self.attrs, self.encoding = {}, {"source": self.name}
         parts = _survey_all(self.files, options)
         self.starts = np.cumsum([0, *(part.n_rows for part in parts)], dtype=np.int64)
-        self._table = Table(_token(files, options), parts, self.starts, hive_keys(files))
+        dtypes = {folded(name): np.dtype(dtype) for name, dtype in (known or {}).items()}
+        text = [name for name, dtype in dtypes.items() if dtype == TEXT]
+        own = {name for file in files for name in file.partition}
+        keys = hive_keys([*files, *siblings], text)
+        keys = {name: values[: len(files)] for name, values in keys.items() if name in own}
         sightings = align_names(parts)
+        if FILE not in map(folded, [*keys, *sightings]):
+            keys[FILE], self._on_request = pa.array([file.stem for file in files]), {FILE}
+        self._table = Table(_token(files, options), parts, self.starts, keys)
         for name, values in self._table.keys.items():
             # A file's own column wins over its folder's name.
             bare = [i for i, part in enumerate(parts) if part.n_rows and name not in part.fields]
@@ -45,6 +64,9 @@ class TableSource(Source):
                 nulls = any(not values[index].is_valid for index in bare)
                 field = field_of(name, values.type)._replace(has_nulls=nulls)
                 sightings.setdefault(name, []).append((field, files[bare[0] if bare else 0]))
+        for name, seen in sightings.items():
+            if (dtype := dtypes.get(folded(name))) is not None:
+                seen.append((Field(name, dtype), seen[0][1]))
         self._describe({name: unify(name, seen) for name, seen in sightings.items()})
         if not self.variables:
             raise TableError(f"{self.name} has no column of numbers, text or times.")
@@ -67,8 +89,14 @@ class TableSource(Source):
                         "of numbers can be read: flatten it into such columns."
                     )
         source = copy.copy(self)
+        source._on_request = self._on_request - renamed.keys()
         source._describe({renamed.get(name, name): f for name, f in self._fields.items()})
         return source
+
+    def dtypes(self, names: Iterable[str]) -> dict[str, str]:
+        """Of those of these columns that hold any value, for a later source to be `known`."""
+        fields = {name: self._fields[name] for name in names}
+        return {name: field.dtype.str for name, field in fields.items() if field.dtype is not None}
 
     def same_as(self, other: Source) -> bool:
         return isinstance(other, TableSource) and self._table.token == other._table.token
@@ -117,7 +145,7 @@ class TableSource(Source):
         self._fields = fields
         self.variables = {}
         for name, field in fields.items():
-            if not field.left_out:
+            if not field.left_out and name not in self._on_request:
                 shape = (int(self.starts[-1]), *field.shape)
                 # Any block length will do here: `bounds` knows where the files are best cut.
                 self.variables[name] = StoredVariable((None,) * len(shape), shape, (1, *shape[1:]))
