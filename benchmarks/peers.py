@@ -63,7 +63,14 @@ def peers_of(name, n_classes):
             (getattr(m, own) for m in (counting, likelihood, matching) if hasattr(m, own)), None
         ),
     }
-    # QuaPy's EDy needs a solver that it does not install, and the other two are binary.
-    if name == "EDy" or (name in ("HDy", "DyS") and n_classes > 2):
+    if name == "DyS":  # Both can take the median over our bin counts.
+        counts, model = list(range(2, 21, 2)), LogisticRegression()
+        quapy = (
+            Median([aggregative.DyS(model, n_bins=n) for n in counts]) if n_classes == 2 else None
+        )
+        found = {"QuaPy": quapy, "mlquantify": matching.DyS(model, counts, bin_strategy="median")}
+        return {label: peer for label, peer in found.items() if peer}
+    # QuaPy's EDy needs a solver that it does not install, and its HDy is binary.
+    if name == "EDy" or (name == "HDy" and n_classes > 2):
         found["QuaPy"] = None
     return {label: peer(LogisticRegression()) for label, peer in found.items() if peer}

@@ -188,3 +188,16 @@ def test_grouping_by_an_id_is_refused():
     quantifier = dq.GPACC("precomputed").fit(reference(2))
     with pytest.raises(ValueError, match="limit is 2,000,000"):
         quantifier.estimate(dq.simulate(n, [0.5, 0.5]), by=np.arange(n))
+
+
+@pytest.mark.parametrize("method", [dq.EDy, dq.AutoQuantifier])
+def test_many_small_groups_equal_each_alone(method, monkeypatch):
+    monkeypatch.setattr("dquant.representations.smooth.SPREAD_VALUES", 50_000)
+    fitted, given = method("precomputed").fit(reference(n=2500)), sample(n=3000)
+    key = np.array([f"g{i:03}" for i in range(300)], object)[np.arange(3000) % 300]
+    weight = 1.0 + np.arange(3000) % 7
+    whole = fitted.tally(given, weight, by=key)
+    for place in (0, 170, 299):
+        alone = fitted.tally(given.isel(event=slice(place, None, 300)), weight[place::300])
+        assert whole.groups[place] == key[place]
+        np.testing.assert_allclose(whole["total_squared"][place], alone["total_squared"][0])

@@ -56,13 +56,13 @@ def reduce_blocks(
     else:
         worthwhile = None if lazy else block_events
         block_events = execution.chunk_events or _block_length(arrays.values(), worthwhile)
+        if not lazy and n_events <= block_events:
+            return function(Block(0, arrays))
         bounds = _chunk_bounds(lazy[0]) if lazy else even_bounds(n_events, block_events)
     job = _Reduction(function, merge, _pieces(np.asarray(bounds), ranges), block_events)
     if not lazy:
         run = partial(job.run, lambda start, stop: _rows(arrays, start, stop))
         spans = _task_spans(len(job.pieces))
-        if len(spans) == 1:
-            return run(spans[0])
         with progress_bar(label, len(spans)) as bar:
             results = map_in_threads(run, spans, execution)
             return _merge_pairwise(merge, results if bar is None else _counted(results, bar))

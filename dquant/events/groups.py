@@ -79,7 +79,10 @@ def rows_by_group(codes: NDArray[np.intp] | None, n_groups: int) -> list[Any]:
     if codes is None or n_groups == 1:
         return [slice(None)]
     ends = np.cumsum(np.bincount(codes, minlength=n_groups))
-    return np.split(np.argsort(codes, kind="stable"), ends)[:-1]
+    # NumPy sorts short integers by radix.
+    return np.split(np.argsort(codes.astype(np.min_scalar_type(n_groups)), kind="stable"), ends)[
+        :-1
+    ]
 
 
 def merge_indexes(*indexes: Any) -> tuple[Any, ...]:
@@ -103,6 +106,14 @@ def merge_indexes(*indexes: Any) -> tuple[Any, ...]:
 def _factorize(name: Hashable, key: NDArray[Any]) -> tuple[NDArray[np.intp], pd.Index]:
     if not key.dtype.isnative or key.dtype == np.float16:
         key = key.astype(np.float32 if key.dtype == np.float16 else key.dtype.newbyteorder("="))
+    if key.dtype == object and len(key) > 1000:
+        # Repeats are mostly one object, and addresses compare ten times as fast as text.
+        codes, addresses = pd.factorize(np.frombuffer(key.tobytes(), np.intp))
+        if len(addresses) < len(key) // 2:
+            examples = np.empty(len(addresses), np.intp)
+            examples[codes] = np.arange(len(key))
+            places, index = _factorize(name, key[examples])
+            return places[codes], index
     # Keys such as run or day come in long runs, and one of each run stands for the rest.
     starts = None
     if key.dtype.kind != "O" and np.count_nonzero(key[1:1000] != key[:-1][:999]) < 100 < len(key):

@@ -1,6 +1,5 @@
 """One form for every kind of event input: NumPy, SciPy sparse, pandas, Dask and xarray."""
 
-import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -53,8 +52,9 @@ class Events:
 
 def is_path(X: Any) -> bool:
     """Whether this names stored events: a path, a URL, or a list of them."""
-    items = X if isinstance(X, list | tuple) and X else [X]
-    return all(isinstance(item, str | os.PathLike) for item in items)
+    if isinstance(X, list | tuple) and X:
+        return all(map(is_path, X))
+    return isinstance(X, str) or hasattr(X, "__fspath__")
 
 
 def is_plain(X: Any) -> bool:
@@ -278,11 +278,14 @@ def _per_event(X: Any, given: Any, role: str) -> Any:
 
 
 def _table_values(table: pd.DataFrame) -> NDArray[Any]:
-    other = [name for name, dtype in table.dtypes.items() if dtype.kind not in "biuf"]
-    if other:
+    dtypes = set(table.dtypes.values)
+    if any(dtype.kind not in "biuf" for dtype in dtypes):
+        other = [name for name, dtype in table.dtypes.items() if dtype.kind not in "biuf"]
         raise ValueError(f"The columns {listing(other)} do not hold numbers. Drop or encode them.")
-    single = all(dtype == np.float32 for dtype in table.dtypes)
-    return table.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
+    single = all(dtype == np.float32 for dtype in dtypes)
+    # Asked for NaN, pandas copies even a table that has no other way to be missing.
+    missing = {} if all(isinstance(dtype, np.dtype) for dtype in dtypes) else {"na_value": np.nan}
+    return table.to_numpy(np.float32 if single else np.float64, **missing)
 
 
 def _array(given: Any) -> Any:

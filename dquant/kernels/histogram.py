@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int32, int64, uint32, uint64
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from dquant.kernels.jit import RejectedValues, flat, inline, kernel
@@ -26,7 +27,7 @@ _CROWDED = -1 << 62  # Makes the sum negative in a slot with edges further apart
 
 
 class _KeyMap(NamedTuple):
-    """The terms of the map from values to keys, for each position in a tile."""
+    """The terms of the map from values to keys, for each run of values and position in a tile."""
 
     origin: NDArray[Any]
     scale: NDArray[Any]
@@ -63,7 +64,7 @@ class Binner:
         self._tables = top, carry, doubt, cell_of, first_cell, upper
         repeats = max(TILE_VALUES // len(edges), 1)
         terms = origins, scales, firsts
-        self._by_row = _KeyMap(*(np.tile(term, repeats) for term in terms))
+        self._by_row = _KeyMap(*(np.tile(term, (1, repeats)) for term in terms))
         self._by_column = _KeyMap(*(np.repeat(term[:, None], TILE_VALUES, 1) for term in terms))
         self._n_cells = len(upper)
 
@@ -77,15 +78,18 @@ class Binner:
         """Counts or summed weights, as (weighting, group, cell)."""
         n_weightings, dtype = (1, "int64") if weights is None else (len(weights), "float64")
         out = np.zeros((n_weightings, n_groups, self._n_cells), dtype)
-        if values.flags.c_contiguous or values.strides[0] != values.itemsize:
-            runs = [(values, values.shape[1], self._by_row)]
+        (n_events, width), size = values.shape, values.itemsize
+        by_column = values.strides[0] == size and values.strides[1] >= n_events * size
+        if values.flags.c_contiguous or not by_column or values.strides[1] % size:
+            runs = flat(values), 0, values.size, width, *self._by_row
         else:  # Column-major, as pandas stores it: a transposed copy would cost more than binning.
-            terms = zip(*self._by_column, strict=True)
-            runs = [(v, 1, _KeyMap(*t)) for v, t in zip(values.T, terms, strict=True)]
-        codes = None if codes is None else flat(codes)
-        for run, width, slots in runs:
-            if not _count(flat(run), width, *slots, *self._tables, weights, codes, out):
-                raise RejectedValues
+            stride = values.strides[1] // size
+            span = as_strided(values, ((width - 1) * stride + n_events,), (size,), writeable=False)
+            runs = span, stride, n_events, 1, *self._by_column
+        if not _count_runs(
+            *runs, self._tables, weights, None if codes is None else flat(codes), out
+        ):
+            raise RejectedValues
         return out
 
 
@@ -134,26 +138,46 @@ def _keys_of(values: Any, origin: Any, scale: Any, top: Any) -> Any:
 
 
 @kernel
-def _count(
+def _count_runs(
     values: Any,
+    stride: int,
+    length: int,
     width: int,
     origin: Any,
     scale: Any,
     first: Any,
-    top: Any,
-    carry: Any,
-    doubt: int,
-    cell_of: Any,
-    first_cell: Any,
-    upper: Any,
+    tables: Any,
     weights: Any,
     codes: Any,
     out: Any,
 ) -> bool:
+    cell_of = tables[3]
+    by_step = np.zeros(cell_of.size, np.int64)
+    for r in range(len(origin)):
+        run, terms = values[r * stride : r * stride + length], (origin[r], scale[r], first[r])
+        if not _count(run, width, terms, tables, weights, codes, by_step, out):
+            return False
+    for step in range(by_step.size if weights is None and codes is None else 0):
+        out[0, 0, cell_of[step]] += by_step[step]
+    return True
+
+
+@kernel
+def _count(
+    values: Any,
+    width: int,
+    terms: Any,
+    tables: Any,
+    weights: Any,
+    codes: Any,
+    by_step: Any,
+    out: Any,
+) -> bool:
+    origin, scale, first = terms
+    top, carry, doubt, cell_of, first_cell, upper = tables
     plain = weights is None and codes is None
     keys, cells = np.empty(origin.size, np.int64), np.empty(origin.size, np.uint32)
     totals = np.empty(origin.size, np.int64)
-    by_step = np.zeros(cell_of.size, np.int64)
     for start in range(0, values.size, origin.size):
         tile = values[start : start + origin.size]
         finite, doubts = True, 0
@@ -169,9 +193,8 @@ def _count(
                 by_step[_step(total)] += 1
             else:
                 cells[i] = cell_of[_step(total)]
-        for i in range(
-            tile.size
-        ):  # Apart, this is vector work; in the loop above it costs a third.
+        # Apart, this is vector work; in the loop above it costs a third.
+        for i in range(tile.size):
             doubts |= _in_doubt(totals[i], doubt)
         for i in range(tile.size if doubts < 0 else 0):
             if _in_doubt(totals[i], doubt) < 0:
@@ -195,6 +218,4 @@ def _count(
                 for j in range(width):
                     out[weighting, group, cells[uint64(row + j)]] += amount
                 event += uint64(1)
-    for step in range(by_step.size if plain else 0):
-        out[0, 0, cell_of[step]] += by_step[step]
     return True

@@ -52,7 +52,7 @@ def _operands(values: NDArray[Any], centres: NDArray[Any]) -> tuple[NDArray[Any]
 
 
 @inline
-def _exp(x: float) -> float:
+def vector_exp(x: float) -> float:
     """exp(x) for x <= 0, to 1e-13. The library's own cannot use vector registers."""
     bounded = x if x > -700.0 else -700.0
     power = np.floor(bounded * 1.4426950408889634 + 0.5)
@@ -116,10 +116,10 @@ def _pairs(
                     s[j] = np.sqrt(s[j])
             elif profile == DECAY:
                 for j in range(_ROWS * _TILE):
-                    s[j] = _exp(-scale * s[j])
+                    s[j] = vector_exp(-scale * s[j])
             elif profile == RADIAL_DECAY:
                 for j in range(_ROWS * _TILE):
-                    s[j] = _exp(-np.sqrt(scale * s[j]))
+                    s[j] = vector_exp(-np.sqrt(scale * s[j]))
             elif profile == COSINE:
                 for j in range(_ROWS * _TILE):
                     s[j] = np.cos(np.pi / 2 * np.sqrt(scale * s[j])) if scale * s[j] < 1 else 0.0

@@ -324,6 +324,27 @@ def _search(problem: Any, spread: Any, best: Any) -> bool:
 
 
 @kernel
+def _without_empty(problem: Any, spread: Any, n_empty: int) -> Any:
+    """Where the target is zero a divergence is linear, so a block's empty entries act as one."""
+    templates, target, blocks, term, rooted = problem
+    size = target.size - n_empty + blocks.size - 1
+    short, wanted, widths = np.zeros((len(templates), size)), np.zeros(size), np.zeros(size)
+    bounds, place = blocks.copy(), 0
+    for b in range(blocks.size - 1):
+        bounds[b] = empty = place
+        for d in range(blocks[b], blocks[b + 1]):
+            place += target[d] != 0
+            own = place if target[d] != 0 else empty
+            wanted[own] += target[d]
+            widths[own] += spread[d]
+            for k in range(len(templates)):
+                short[k, own] += templates[k, d]
+        place += 1
+    bounds[blocks.size - 1] = place
+    return (short, wanted, bounds, term, rooted), widths
+
+
+@kernel
 def _minimise_each(
     templates: Any,
     targets: Any,
@@ -340,6 +361,9 @@ def _minimise_each(
         for d in range(size):
             least[d] = min(least[d], templates[k, d])
             spread[d] = max(spread[d], abs(templates[k, d] - templates[0, d]))
+    signless = True
+    for d in range(size):
+        signless &= least[d] >= 0
     for g in range(len(targets)):
         target, lifted = targets[g], templates
         for d in range(size if lift else 0):
@@ -350,9 +374,14 @@ def _minimise_each(
                 for k in range(n):
                     lifted[k, d] += amount
         best = fractions[g]
-        converged[g] = _search(
-            (lifted, target, blocks, term, rooted and blocks.size > 2), spread, best
-        )
+        problem = lifted, target, blocks, term, rooted and blocks.size > 2
+        n_empty = 0
+        for d in range(size):
+            n_empty += target[d] == 0
+        if term != SQUARED and (lift or signless) and 4 * n_empty > size + 4 * blocks.size:
+            converged[g] = _search(*_without_empty(problem, spread, n_empty), best)
+        else:
+            converged[g] = _search(problem, spread, best)
         total = 0.0
         for k in range(n):
             best[k] = 0.0 if best[k] < ZERO else best[k]

@@ -105,6 +105,6 @@ class _Bins:
             if not short.any():
                 break
             length[short] /= 2
-        # Within 1e-4 of a standard error, a search that crawls or that rounding has stopped is done.
+        # Within 1e-4 of a standard error, a search that crawls or is stopped by rounding is done.
         done = (np.abs(step).max(axis=1) < 1e-11) | (((length < 1) | crawling) & (decrease < 1e-8))
         return yields + length[:, None] * step, done

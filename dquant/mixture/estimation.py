@@ -58,8 +58,10 @@ class Request:
                 yield place, quantifiers[place]._matcher.match(tally)
 
     def _jobs(self, quantifiers: Sequence[Any], X: Any) -> list[Job]:
-        opened = X is not self.X and isinstance(self.sample_weight, str)  # It took the role.
-        request = replace(self, X=X, sample_weight=None if opened else self.sample_weight)
+        request = self
+        if X is not self.X:  # Opened from a path, where a named weight has taken its role.
+            named = isinstance(self.sample_weight, str)
+            request = replace(self, X=X, sample_weight=None if named else self.sample_weight)
         return [quantifier._job(request) for quantifier in quantifiers]
 
     def _opened(self, quantifiers: Sequence[Any]) -> Any:

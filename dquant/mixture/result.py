@@ -34,6 +34,8 @@ class Answers:
         return self._groups[0].append(self._groups[1:]) if self._groups[1:] else self._groups[0]
 
     def variables(self) -> dict[str, NDArray[Any]]:
+        if len(self._parts) == 1:
+            return self._parts[0]
         return {name: np.concatenate([p[name] for p in self._parts]) for name in self._parts[0]}
 
 

@@ -12,11 +12,13 @@ from dquant.checks import label_order
 from dquant.events.batch import Batch
 from dquant.kernels.jit import RejectedValues
 from dquant.kernels.rows import hash_rows, put_rows, require_finite, require_posteriors
+from dquant.kernels.softmax import linear_softmax
 from dquant.mixture.network import Network, as_network
 from dquant.representations.survey import Survey
 
 TILE_VALUES = 2**17  # For networks, whose steps should stay in a core's cache.
 KNOWN_EVENTS = 64
+SMALL_LINEAR_MODEL = 256
 
 
 def fold_of(hashes: NDArray[np.uint64], n_folds: int) -> NDArray[np.uint8]:
@@ -36,6 +38,7 @@ class Classifiers:
         self.orders = [label_order(m.classes_, classes, "The classifier's classes") for m in models]
         # A network is faster than its model, and is stored with no need for scikit-learn.
         self.models = [as_network(m, o) or m for m, o in zip(models, self.orders, strict=True)]
+        self.linear = _stacked(self.models)
         # Cross-fitted models follow from their settings and sample; a frozen one is itself.
         origin = repr(models[0].get_params()) if models[1:] else cloudpickle.dumps(self.models[0])
         self.fingerprint = joblib.hash((self.name, origin, len(models), seed))
@@ -58,6 +61,21 @@ class Classifiers:
         return self.score(batch.values)
 
     def score(self, values: Any) -> NDArray[np.float64]:
+        if self.linear is None or hasattr(values, "nnz"):
+            posteriors = self._score_by_fold(values)
+        else:
+            folds = fold_of(hash_rows(values, self.seed), len(self.models))
+            posteriors = linear_softmax(values, folds, *self.linear)
+        try:
+            require_posteriors(posteriors, 1e-3)
+        except RejectedValues:
+            raise ValueError(
+                f"{self.name} gave something other than class probabilities for finite events. "
+                "Check its predict_proba, and look for extreme features."
+            ) from None
+        return posteriors
+
+    def _score_by_fold(self, values: Any) -> NDArray[np.float64]:
         n_events, width = values.shape
         fast = isinstance(self.models[0], Network) and not hasattr(values, "nnz")
         step = max(TILE_VALUES // max(width, len(self.classes)), 1024) if fast else max(n_events, 1)
@@ -72,13 +90,6 @@ class Classifiers:
                 if len(rows := np.flatnonzero(folds == fold)):
                     part = tile[rows] if hasattr(tile, "nnz") else tile.take(rows, axis=0)
                     put_rows(out, rows, self._predict(fold, part))
-        try:
-            require_posteriors(posteriors, 1e-3)
-        except RejectedValues:
-            raise ValueError(
-                f"{self.name} gave something other than class probabilities "
-                "for finite events. Check its predict_proba, and look for extreme features."
-            ) from None
         return posteriors
 
     def _predict(self, fold: int, values: Any) -> NDArray[Any]:
@@ -87,6 +98,14 @@ class Classifiers:
             return model(values)
         values = model_input(values, getattr(model, "feature_names_in_", None))
         return np.asarray(model.predict_proba(values))[:, order]
+
+
+def _stacked(models: list[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """The weights and biases of linear models too small to gain from matrix products."""
+    if not all(isinstance(m, Network) and len(m.layers) == 1 and not m.squash for m in models):
+        return None
+    weights, bias = map(np.array, zip(*(model.layers[0] for model in models), strict=True))
+    return (weights, bias) if weights[0].size <= SMALL_LINEAR_MODEL else None
 
 
 def model_input(values: Any, names: NDArray[Any] | None) -> Any:

@@ -121,6 +121,11 @@ class BaseRepresentation(BaseEstimator):
 
     # Built-in representations replace the methods below with faster or more compact equals.
 
+    @property
+    def _room(self) -> int:
+        """How many numbers `_sums` holds for each group."""
+        return self.n_sums_
+
     def _count_sums(self, reference: Survey) -> int:
         return self._contributions(reference.values[:2]).shape[1]
 

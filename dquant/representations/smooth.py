@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dquant.events.groups import Groups
-from dquant.events.tally import check_tally_size
+from dquant.events.groups import Groups, rows_by_group
 from dquant.kernels.grid import MAX_DIMENSIONS, Grid
 from dquant.representations.base import BaseRepresentation
 from dquant.representations.pairwise import EXACT_EVENTS, Centres
@@ -14,6 +13,7 @@ from dquant.representations.survey import Survey
 
 MAX_NODES = 2**16
 STEPS_PER_WIDTH = (64, 5)  # For one and two dimensions.
+SPREAD_VALUES = 2**22  # Node weights held at a time.
 BLOCK_PAIRS = 2**23  # Some milliseconds of work.
 
 
@@ -43,17 +43,26 @@ class SmoothRepresentation(BaseRepresentation):
         self.approximation_, self.grid_ = name if grid is None else "grid", grid
         self.block_events_ = None if grid else max(BLOCK_PAIRS // pairs_per_event, 256)
 
+    @property
+    def _room(self) -> int:
+        return max(self.n_sums_, self.grid_.size if self.grid_ else 0)
+
     def _sums(
         self, values: NDArray[Any], weights: NDArray[Any] | None, groups: Groups
     ) -> NDArray[Any]:
         if self.grid_ is None:
             return super()._sums(values, weights, groups)
-        check_tally_size(len(groups), self.grid_.size)
-        spread = self.grid_.spread(values, weights, groups.codes, len(groups))
-        touched = np.flatnonzero(spread.any(axis=(0, 1)))
-        sums = np.zeros((*spread.shape[:2], self.n_sums_))
-        for tile in np.array_split(touched, len(touched) // 128 + 1):
-            sums += spread[..., tile] @ self._contributions(simplex_nodes(self.grid_, tile))
+        sums = np.zeros((1 if weights is None else len(weights), len(groups), self.n_sums_))
+        step = max(SPREAD_VALUES // self.grid_.size, 1)
+        slabs = None if groups.codes is None else groups.codes // step
+        for slab, rows in enumerate(rows_by_group(slabs, -(-len(groups) // step))):
+            out = sums[:, slab * step : (slab + 1) * step]
+            codes = None if groups.codes is None else groups.codes[rows] - slab * step
+            own = None if weights is None else weights[:, rows]
+            spread = self.grid_.spread(values[rows], own, codes, out.shape[1])
+            touched = np.flatnonzero(spread.any(axis=(0, 1)))
+            for tile in np.array_split(touched, len(touched) // 128 + 1):
+                out += spread[..., tile] @ self._contributions(simplex_nodes(self.grid_, tile))
         return sums
 
 

@@ -9,12 +9,16 @@ from numpy.typing import NDArray
 from dquant.events.batch import Batch, Intake
 from dquant.events.groups import Groups
 from dquant.events.tally import Tally, check_tally_size
+from dquant.kernels.jit import flat
 from dquant.kernels.rows import group_sums, hash_rows
 
 
 class Summable(Protocol):
     n_sums_: int
     block_events_: int | None
+
+    @property
+    def _room(self) -> int: ...
 
     def _with_products(self) -> "Summable | None": ...
 
@@ -63,7 +67,9 @@ class Summation:
             sums["n_unsupported"] = groups.select(strays).sizes(int(strays.sum()))
         if batch.weight is None:
             return sums, None
-        weights = np.array([batch.weight, batch.weight**2] if self.squares else [batch.weight])
+        weights = (
+            np.array([batch.weight, batch.weight**2]) if self.squares else flat(batch.weight)[None]
+        )
         for name, weight in zip(("weight", "weight_squared"), weights, strict=False):
             sums[name] = group_sums(weight[:, None], None, groups.codes, len(groups))[0, :, 0]
         return sums, weights

@@ -121,9 +121,9 @@ def _can_wait(summation: Summation, batches: list[Batch]) -> bool:
     """Slow representations never wait: their sums must be spread over the workers."""
     fitted, sizes = summation.representation, [len(batch.groups) for batch in batches]
     slow = fitted.block_events_ is not None
-    if slow or max(sizes) < 2 or 8 * fitted.n_sums_ * max(sizes) < SMALL_TALLY_BYTES:
+    if slow or max(sizes) < 2 or 8 * fitted._room * max(sizes) < SMALL_TALLY_BYTES:
         return False
-    return 4 * fitted.n_sums_ * max(sizes) > sum(b.values.nbytes + 16 * len(b) for b in batches)
+    return 4 * fitted._room * max(sizes) > sum(b.values.nbytes + 16 * len(b) for b in batches)
 
 
 @dataclass(frozen=True)
