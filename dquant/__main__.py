@@ -1,6 +1,6 @@
 """`python -m dquant`."""
 
-from dquant.cli import main
+from dquant.cli import run
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(run())

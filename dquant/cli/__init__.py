@@ -1,5 +1,6 @@
 """The `dquant` command. Nothing heavy is imported until the arguments have been read."""
 
+import gc
 import os
 import re
 import signal
@@ -9,7 +10,17 @@ from importlib import import_module
 
 from dquant.cli.parser import Exit, build_parser
 
-__all__ = ["Exit", "build_parser", "main"]
+__all__ = ["Exit", "build_parser", "main", "run"]
+
+
+def run() -> int:
+    """The command as a process of its own."""
+    # Imports make a million objects that all live on. Walking them takes a quarter of a short run.
+    gc.set_threshold(200_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -8,7 +8,7 @@ from dquant import mixture
 from dquant.archive import require_replaceable
 from dquant.checks import listing
 from dquant.cli.common import address, running, say
-from dquant.events.inputs import mentioned_names
+from dquant.events.lookup import mentioned_names
 from dquant.events.schema import FEATURE, FEATURES, LABEL, POSTERIORS
 
 _METHODS = [name for name in mixture.__all__ if name not in ("Quantifier", "estimate")]

@@ -2,8 +2,9 @@
 
 from dquant.engine.cluster import local_cluster
 from dquant.engine.columns import Column, chunk_length, even_bounds, lazy_array
+from dquant.engine.cutting import Ranges
 from dquant.engine.execution import ExecutionConfig
-from dquant.engine.lift import Ranges, map_blocks, reduce_blocks
+from dquant.engine.lift import map_blocks, reduce_blocks
 from dquant.engine.progress import show_progress
 
 __all__ = [

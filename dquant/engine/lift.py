@@ -1,28 +1,33 @@
 """The blockwise map and the tree reduction, for arrays in memory and in Dask."""
 
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
-from math import prod
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from dquant.engine.columns import Column, chunk_length, column_behind, even_bounds
+from dquant.engine.columns import Column, column_behind, even_bounds
+from dquant.engine.cutting import (
+    Ranges,
+    block_length,
+    chunk_bounds,
+    chunk_pieces,
+    common_length,
+    entered,
+    task_spans,
+)
 from dquant.engine.execution import ExecutionConfig
 from dquant.engine.progress import compute, progress_bar
 from dquant.engine.threads import map_in_threads, one_native_thread
 from dquant.events.block import Block, EventError
 
 T = TypeVar("T")
-Ranges = Sequence[tuple[int, int]]
 
 SPLIT_EVERY = 8  # Fixed, because the shape of the tree decides the last bits of a sum.
-CHUNKS_PER_TASK = 8  # A task costs about 2 ms, as much as a chunk's work.
-MIN_TASKS, MAX_TASKS = 32, 8192
 _DEFAULTS = ExecutionConfig()
 
 
@@ -49,20 +54,20 @@ def reduce_blocks(
     `ranges` are the only events to read, of arrays that come straight from columns.
     """
     execution = execution or _DEFAULTS
-    n_events = _common_length(arrays)
+    n_events = common_length(arrays)
     lazy = [array for array in arrays.values() if is_lazy(array)]
     if bounds is not None:
         block_events = max(n_events, 1)
     else:
         worthwhile = None if lazy else block_events
-        block_events = execution.chunk_events or _block_length(arrays.values(), worthwhile)
+        block_events = execution.chunk_events or block_length(arrays.values(), worthwhile)
         if not lazy and n_events <= block_events:
             return function(Block(0, arrays))
-        bounds = _chunk_bounds(lazy[0]) if lazy else even_bounds(n_events, block_events)
-    job = _Reduction(function, merge, _pieces(np.asarray(bounds), ranges), block_events)
+        bounds = chunk_bounds(lazy[0]) if lazy else even_bounds(n_events, block_events)
+    job = _Reduction(function, merge, chunk_pieces(np.asarray(bounds), ranges), block_events)
     if not lazy:
         run = partial(job.run, lambda start, stop: _rows(arrays, start, stop))
-        spans = _task_spans(len(job.pieces))
+        spans = task_spans(len(job.pieces))
         with progress_bar(label, len(spans)) as bar:
             results = map_in_threads(run, spans, execution)
             return _merge_pairwise(merge, results if bar is None else _counted(results, bar))
@@ -81,11 +86,11 @@ def map_blocks(
 ) -> Any:
     """An (event, `width`) array, lazy if `array` is, filled by `function(rows, start, out)`."""
     execution = execution or _DEFAULTS
-    n_events = _common_length({label: array})
+    n_events = common_length({label: array})
     if is_lazy(array):
         array = array.rechunk((execution.chunk_events or array.chunks[0], -1))
         return array.map_blocks(
-            partial(_map_chunk, function, _chunk_bounds(array), width, dtype),
+            partial(_map_chunk, function, chunk_bounds(array), width, dtype),
             chunks=(array.chunks[0], (width,)),
             meta=np.empty((0, 0), dtype),
             dtype=dtype,
@@ -96,7 +101,7 @@ def map_blocks(
     def fill(span: tuple[int, int]) -> None:
         function(array[slice(*span)], span[0], out[slice(*span)])
 
-    bounds = even_bounds(n_events, execution.chunk_events or _block_length([array], block_events))
+    bounds = even_bounds(n_events, execution.chunk_events or block_length([array], block_events))
     list(map_in_threads(fill, list(pairwise(bounds.tolist())), execution))
     return out
 
@@ -156,7 +161,7 @@ def _reduction_graph(job: _Reduction[Any], arrays: Mapping[str, Any], label: str
     shared = partial(dask.delayed, traverse=False)
     meta = np.empty(0, object)
     if all(column is not None for column in columns.values()):
-        spans = _entered(_task_spans(len(job.pieces)), job.pieces, next(iter(columns.values())))
+        spans = entered(task_spans(len(job.pieces)), job.pieces, next(iter(columns.values())))
         parts = da.map_blocks(
             _reduce_columns,
             shared(_ColumnPlan(job, columns, spans), name=_task_name("plan")),
@@ -269,51 +274,3 @@ def _task_name(label: str) -> str:
 
 def _rows(arrays: Mapping[str, Any], start: int, stop: int) -> Mapping[str, Any]:
     return {name: a if stop - start == a.shape[0] else a[start:stop] for name, a in arrays.items()}
-
-
-def _common_length(arrays: Mapping[str, Any]) -> int:
-    lengths = {name: array.shape[0] for name, array in arrays.items()}
-    for name, length in lengths.items():
-        if length != length:
-            raise ValueError(
-                f"The chunk sizes of {name!r} are unknown. Call .compute_chunk_sizes() on it."
-            )
-    if len(set(lengths.values())) > 1:
-        counts = ", ".join(f"{name} has {length}" for name, length in lengths.items())
-        raise ValueError(f"Every variable needs one row for each event, but {counts}.")
-    return int(next(iter(lengths.values())))
-
-
-def _block_length(arrays: Collection[Any], worthwhile: int | None) -> int:
-    def row_bytes(array: Any) -> int:
-        stored = array.nnz // max(array.shape[0], 1) if hasattr(array, "nnz") else None
-        return array.dtype.itemsize * (stored or prod(array.shape[1:]))
-
-    length = chunk_length(max(map(row_bytes, arrays)))
-    n_events = next(iter(arrays)).shape[0]
-    return min(length, max(worthwhile, n_events // 8)) if worthwhile else length
-
-
-def _pieces(bounds: NDArray[np.int64], ranges: Ranges | None) -> NDArray[np.int64]:
-    cuts = [bounds]
-    if ranges is not None:
-        inner = (bounds[slice(*np.searchsorted(bounds, (a + 1, b)))] for a, b in ranges)
-        cuts = [np.r_[a, each, b] for (a, b), each in zip(ranges, inner, strict=True)]
-    return np.concatenate([np.array([each[:-1], each[1:]]).T for each in cuts])
-
-
-def _chunk_bounds(array: Any) -> Any:
-    return np.cumsum((0, *array.chunks[0]))
-
-
-def _task_spans(n_chunks: int) -> list[range]:
-    n_tasks = min(n_chunks, max(MIN_TASKS, n_chunks // CHUNKS_PER_TASK), MAX_TASKS)
-    return [range(i * n_chunks // n_tasks, (i + 1) * n_chunks // n_tasks) for i in range(n_tasks)]
-
-
-def _entered(spans: list[range], pieces: NDArray[np.int64], column: Any) -> list[range]:
-    """Move each task's start back to where the column can be entered, so that none skips rows."""
-    starts = pieces[:, 0]
-    entries = [column.entry(start) for start in starts[[span.start for span in spans]].tolist()]
-    firsts = np.unique(np.searchsorted(starts, entries)).tolist()
-    return [range(*span) for span in pairwise([*firsts, len(pieces)])]

@@ -33,3 +33,18 @@ def check_variable(name: str, variable: xr.DataArray | xr.Variable) -> None:
             f"{name!r} must hold real numbers; its dtype is {variable.dtype}. "
             "Convert it with .astype(float)."
         )
+
+
+def event_major(X: xr.Dataset | xr.DataArray, variable: str | None) -> xr.DataArray:
+    """The array of values, with events along its first dimension."""
+    if isinstance(X, xr.Dataset):
+        variable = variable or (POSTERIORS if FEATURES not in X and POSTERIORS in X else FEATURES)
+        if variable not in X:
+            hint = ' For scored events, pass estimator="precomputed" to a method that takes it.'
+            raise ValueError(
+                f"The Dataset needs a variable {variable!r}; it has {listing(X.data_vars)}."
+                + (hint if POSTERIORS in X and variable == FEATURES else "")
+            )
+        check_variable(variable, X[variable])
+        X = X[variable]
+    return X.transpose(EVENT, ...) if EVENT in X.dims and X.dims[0] != EVENT else X

@@ -119,6 +119,12 @@ class Tally:
         """The names of the group keys."""
         return [] if self.groups is None else list(self.groups.names)
 
+    @property
+    def effective_sizes(self) -> NDArray[np.float64]:
+        """How many unweighted events each group is worth (Kish)."""
+        weight, squares = self["weight"].astype(float), self["weight_squared"]
+        return np.divide(weight**2, squares, np.zeros(len(weight)), where=squares > 0)
+
     def positions(self, keys: list[Any]) -> list[int]:
         """Where these distinct groups are; with several keys, a group is a tuple."""
         if self.groups is None:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import nnls
 from scipy.special import kl_div
 
 from dquant.kernels.simplex import ZERO
@@ -89,6 +88,8 @@ class _Bins:
         return loss, gradient, (templates * weight[:, None]) @ templates.swapaxes(1, 2)
 
     def step(self, yields: Floats, groups: NDArray[np.intp], crawling: bool) -> Solution:
+        from scipy.optimize import nnls
+
         loss, gradient, hessian = self.evaluate(yields, groups)
         hessian += np.eye(yields.shape[1]) * hessian * 1e-12
         goal = yields - np.linalg.solve(hessian, gradient[..., None])[..., 0]

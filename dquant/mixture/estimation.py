@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dquant.events.inputs import is_path, mentioned_names
+from dquant.events.arrays import is_path
+from dquant.events.lookup import cut_applies, mentioned_names
 from dquant.events.schema import WEIGHT
 from dquant.events.tally import Tally
 from dquant.mixture.passes import maximise_likelihood
 from dquant.mixture.solution import Matched
+from dquant.representations.summation import Summation
 from dquant.representations.tallying import Job, tally_events, tally_parts
 
 
@@ -62,7 +64,20 @@ class Request:
         if X is not self.X:  # Opened from a path, where a named weight has taken its role.
             named = isinstance(self.sample_weight, str)
             request = replace(self, X=X, sample_weight=None if named else self.sample_weight)
-        return [quantifier._job(request) for quantifier in quantifiers]
+        return [request._job(quantifier) for quantifier in quantifiers]
+
+    def _job(self, quantifier: Any) -> Job:
+        frontend = quantifier._frontend_for(self.scored)
+        events = frontend.events(self.X, self.sample_weight, self.by, self.where)
+        if self.where is None and quantifier._cut and cut_applies(quantifier._cut, self.X):
+            raise ValueError(
+                f"The reference was cut by {quantifier._cut!r}, which may shape its classes. "
+                "Pass where= with the same cut, or where=True to take all events."
+            )
+        intake = frontend.intake(events, quantifier.nan_policy)
+        squares = self.squares or quantifier._matcher.loss.needs_variances
+        parts = intake, frontend.scorer, quantifier.representation_, quantifier.fingerprint_
+        return Summation(*parts, squares, frontend.support if squares else None), events
 
     def _opened(self, quantifiers: Sequence[Any]) -> Any:
         address = self._address(quantifiers)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.frozen import FrozenEstimator
 
 from dquant.checks import listing
 from dquant.events.batch import Intake, with_complement
@@ -44,6 +43,8 @@ class Frontend:
     def for_classifier(
         cls, estimator: Any, reference: Survey, cv: int, seed: int, **options: bool
     ) -> "Frontend":
+        from sklearn.frozen import FrozenEstimator
+
         if not hasattr(estimator, "predict_proba"):
             raise ValueError(
                 'estimator must be a classifier with predict_proba, "precomputed" or None; '

@@ -3,8 +3,6 @@
 import os
 from typing import Any, Self
 
-import joblib
-import numpy as np
 import xarray as xr
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
@@ -12,20 +10,18 @@ from sklearn.utils.metaestimators import available_if
 
 from dquant.checks import check_integer, listing
 from dquant.display import Facts, as_html, as_text
-from dquant.events.inputs import Events, as_reference, cut_applies, is_plain
+from dquant.events.inputs import Events, as_reference, is_plain
 from dquant.events.schema import FEATURES, POSTERIORS
 from dquant.events.tally import Tally
 from dquant.matching.registry import as_loss
 from dquant.mixture.estimation import Request
 from dquant.mixture.frontend import Frontend
+from dquant.mixture.identity import facts, fingerprint
 from dquant.mixture.result import Answers, labelled
-from dquant.mixture.scoring import Classifiers
 from dquant.mixture.solution import Matched, Matcher
 from dquant.mixture.training import linear_classifier
 from dquant.representations.base import BaseRepresentation, require_dense
-from dquant.representations.summation import Summation
 from dquant.representations.survey import Survey, survey_reference
-from dquant.representations.tallying import Job
 from dquant.uncertainty.intervals import normal_quantile
 
 Recipe = tuple[BaseRepresentation, Any]
@@ -127,7 +123,7 @@ class Quantifier(BaseEstimator):
         reference = representation._fit(events, intake, self._frontend.scorer, survey)
         self.representation_, self._cut = representation, where if isinstance(where, str) else None
         self._matcher = Matcher.of(representation, loss, survey, reference)
-        self.fingerprint_ = self._fingerprint(survey)
+        self.fingerprint_ = fingerprint(self, survey)
         return self
 
     def predict(
@@ -274,39 +270,11 @@ class Quantifier(BaseEstimator):
     def _default_classifier(self, reference: Survey) -> Any:
         return linear_classifier(reference)
 
-    def _fingerprint(self, survey: Survey) -> str:
-        """Whatever is frozen follows from these. Rounding lets a refit in other chunks agree."""
-        fitted, frontend = self.representation_, self._frontend
-        sums = fitted.class_tally_["total"] if fitted._mergeable else np.zeros(0)
-        return joblib.hash(
-            (
-                type(fitted).__qualname__,
-                repr(fitted.get_params()),
-                [None if a is None else a.tolist() for a in (frontend.classes, frontend.columns)],
-                survey.hashes[:1000].tobytes(),
-                getattr(frontend.scorer, "fingerprint", None),
-                [a.astype(np.float32).tobytes() for a in (survey.low, survey.high, sums)],
-            )
-        )
-
     def _frontend_for(self, scored: bool) -> Frontend:
         self._check_fitted()
         if scored and self._frontend.scorer is None:
             raise ValueError("This fit used a feature and no classifier. Call predict.")
         return Frontend.for_posteriors(self.classes_) if scored else self._frontend
-
-    def _job(self, request: Request) -> Job:
-        frontend = self._frontend_for(request.scored)
-        events = frontend.events(request.X, request.sample_weight, request.by, request.where)
-        if request.where is None and self._cut and cut_applies(self._cut, request.X):
-            raise ValueError(
-                f"The reference was cut by {self._cut!r}, which may have shaped its classes. Pass "
-                "where= with the same cut, or where=True to take all events."
-            )
-        intake = frontend.intake(events, self.nan_policy)
-        squares = request.squares or self._matcher.loss.needs_variances
-        parts = intake, frontend.scorer, self.representation_, self.fingerprint_
-        return Summation(*parts, squares, frontend.support if squares else None), events
 
     def _result(self, answers: Answers) -> xr.Dataset:
         result = labelled(answers.variables(), answers.groups(), self.classes_)
@@ -362,21 +330,7 @@ class Quantifier(BaseEstimator):
         return {"text/plain": str(self), "text/html": self._repr_html_()}
 
     def _facts(self) -> Facts:
-        if not self.__sklearn_is_fitted__():
-            return
-        frontend, fitted = self._frontend, self.representation_
-        yield "classes", listing(self.classes_, 30)
-        columns = frontend.columns
-        yield frontend.variable, frontend.width if columns is None else listing(columns, 30)
-        if isinstance(frontend.scorer, Classifiers):
-            n = len(frontend.scorer.models)
-            yield "classifier", f"{frontend.scorer.name}, {f'{n} folds' if n > 1 else 'frozen'}"
-        if self._cut:
-            yield "cut", self._cut
-        if fitted._mergeable:
-            yield "reference", f"{fitted.class_tally_['n_events'].sum():,} events"
-        yield "tally", f"{fitted.n_sums_:,} sums a group" if fitted._mergeable else "none"
-        yield "fingerprint", self.fingerprint_
+        return facts(self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fingerprint_")

@@ -6,19 +6,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from dquant.engine.threads import map_in_threads
 from dquant.events.tally import Tally
-from dquant.matching.identifiability import ALIKE_EVENTS, alike_classes, dependent_classes
 from dquant.matching.losses import Loss, Solution
 from dquant.matching.solve import match, median_of_views
 from dquant.representations.base import BaseRepresentation
-from dquant.representations.likelihood import LikelihoodRepresentation
 from dquant.representations.reference import Reference
 from dquant.representations.survey import Survey
 from dquant.uncertainty.goodness import POOR_FIT, overruled
-from dquant.uncertainty.model import ErrorModel, SumsAt, effective_size
+from dquant.uncertainty.model import ErrorModel, SumsAt
 
 BATCH_VALUES = 2**18  # Descriptor entries solved at a time.
 STATUS_DTYPE = "U14"
@@ -55,21 +52,8 @@ class Matcher:
         cls, representation: BaseRepresentation, loss: Loss, survey: Survey, reference: Reference
     ) -> "Matcher":
         loss = representation._own_loss(loss)
-        if not loss.adjusts:
-            confounded = np.zeros(len(survey.classes), bool)
-        elif not isinstance(representation, LikelihoodRepresentation):
-            tally, templates = representation.class_tally_, representation.templates_
-            confounded = dependent_classes(templates)
-            sizes = effective_size(tally)
-            if np.count_nonzero(sizes >= ALIKE_EVENTS) > 1:
-                variances = representation._entry_variances(survey)
-                confounded |= alike_classes(templates, variances, sizes)
-        else:
-            distinct = survey.distinct()
-            densities = representation.densities(distinct.values[distinct.first_of_each(32)])
-            confounded = dependent_classes(densities.T)
-            if survey.posteriors:
-                confounded |= _alike_posteriors(survey)
+        none = np.zeros(len(survey.classes), bool)
+        confounded = representation._confounded(survey) if loss.adjusts else none
         return cls(representation, loss, confounded, ErrorModel(representation, loss, reference))
 
     def match(self, tally: Tally) -> Matched:
@@ -116,7 +100,7 @@ class Matcher:
             "covariance": covariance,
             "yield": fraction * counts["weight"][:, None],
             "n_events": counts["n_events"],
-            "n_effective": effective_size(counts),
+            "n_effective": counts.effective_sizes,
             "n_omitted": counts["n_omitted"],
             **strays,
             "p_value": errors["p_value"],
@@ -136,16 +120,3 @@ class Matcher:
             self.loss, representation._views, templates, targets, variances
         )
         return median_of_views(fractions), converged
-
-
-def _alike_posteriors(survey: Survey) -> NDArray[np.bool_]:
-    """A likelihood has no class means to compare, so compare those of its input."""
-    values, shares = survey.values.astype(float), survey.shares
-    average = csr_array((shares, (survey.codes, np.arange(len(shares)))))
-    squares = values * values
-    first, second, fourth = average @ values, average @ squares, average @ squares**2
-    means, variances = (
-        np.hstack([first, second]),
-        np.hstack([second - first**2, fourth - second**2]),
-    )
-    return alike_classes(means, variances, 1 / np.bincount(survey.codes, shares**2))

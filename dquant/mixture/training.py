@@ -5,9 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import has_fit_parameter
 
 from dquant.checks import check_integer
@@ -19,6 +16,10 @@ MAX_FOLDS = 255
 
 
 def linear_classifier(reference: Survey) -> Any:
+    from sklearn.linear_model import LogisticRegression  # Slow to import, and only `fit` needs it.
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
     scaler = StandardScaler(with_mean=not hasattr(reference.values, "nnz"))
     return make_pipeline(scaler, LogisticRegression(max_iter=1000))
 
@@ -78,7 +79,7 @@ def _never_held_out(reference: Survey, folds: NDArray[Any]) -> NDArray[np.bool_]
 
 def _weight_keywords(estimator: Any) -> list[str]:
     """A classifier that takes no weights trains without them; the templates still use them."""
-    if isinstance(estimator, Pipeline):
+    if hasattr(estimator, "steps"):
         name, last = estimator.steps[-1]
         return [f"{name}__{keyword}" for keyword in _weight_keywords(last)]
     return ["sample_weight"] if has_fit_parameter(estimator, "sample_weight") else []
@@ -86,7 +87,7 @@ def _weight_keywords(estimator: Any) -> list[str]:
 
 def _names(estimator: Any, reference: Survey) -> NDArray[Any] | None:
     """A pipeline may choose columns by name."""
-    if reference.columns is None or not isinstance(estimator, Pipeline):
+    if reference.columns is None or not hasattr(estimator, "steps"):
         return None
     return reference.columns if all(isinstance(name, str) for name in reference.columns) else None
 

@@ -11,8 +11,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from dquant.checks import label_order, unit_sum_tolerance
-from dquant.events.inputs import Events, as_events, event_major
-from dquant.events.schema import COMPONENT, EVENT
+from dquant.events.inputs import Events, as_events
+from dquant.events.schema import COMPONENT, EVENT, event_major
 
 
 def component_matrix(given: Any, name: str, weights: Any = None) -> tuple[Events, Any]:

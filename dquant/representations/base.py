@@ -16,6 +16,7 @@ from dquant.events.inputs import Events, as_events, as_reference
 from dquant.events.schema import FEATURES, LABEL, POSTERIORS
 from dquant.events.tally import Tally
 from dquant.kernels.rows import group_sums, require_finite
+from dquant.matching.identifiability import ALIKE_EVENTS, alike_classes, dependent_classes
 from dquant.matching.losses import Loss
 from dquant.matching.solve import View
 from dquant.representations.reference import N_FOLDS, Reference, read_reference
@@ -183,6 +184,13 @@ class BaseRepresentation(BaseEstimator):
     def _templates(self, class_means: NDArray[np.float64]) -> NDArray[np.float64]:
         """What the loss mixes."""
         return self._describe(class_means)
+
+    def _confounded(self, reference: Survey) -> NDArray[np.bool_]:
+        """The classes that it cannot tell apart."""
+        confounded, sizes = dependent_classes(self.templates_), self.class_tally_.effective_sizes
+        if np.count_nonzero(sizes >= ALIKE_EVENTS) > 1:
+            confounded |= alike_classes(self.templates_, self._entry_variances(reference), sizes)
+        return confounded
 
     def _entry_variances(self, reference: Survey) -> NDArray[np.float64]:
         """Roughly how much each entry of the descriptor varies among the events of each class."""

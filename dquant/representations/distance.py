@@ -69,8 +69,7 @@ class DistanceRepresentation(SmoothRepresentation):
         """Each event's zero distance to itself lowers its class's mean, and no sample's."""
         if self._centres is None or reference.folds is None:
             return reference
-        tally, n = self.class_tally_, len(self.classes_)
-        others = np.maximum(1 - tally["weight_squared"] / tally["weight"] ** 2.0, 0.5)
+        others, n = np.maximum(1 - 1 / self.class_tally_.effective_sizes, 0.5), len(self.classes_)
         total = reference.folds["total"] / np.repeat(np.where(np.eye(n), others, 1), N_FOLDS, 0)
         folds = replace(reference.folds, sums={**reference.folds.sums, "total": total})
         return replace(reference, folds=folds)

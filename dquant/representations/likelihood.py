@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from dquant.checks import check_choice
 from dquant.events.groups import Groups
 from dquant.kernels.grid import MAX_DIMENSIONS, Grid
+from dquant.matching.identifiability import alike_classes, dependent_classes
 from dquant.ratios import ratios_from_posteriors, scores_from_components
 from dquant.ratios.calibration import Calibration, fit_calibration, log_posteriors
 from dquant.representations.base import one_hot
@@ -58,6 +60,13 @@ class LikelihoodRepresentation(SmoothRepresentation):
         probes = _powers(normalised(self.templates_.T))
         return probes, probes.shape[1]
 
+    def _confounded(self, reference: Survey) -> NDArray[np.bool_]:
+        distinct = reference.distinct()
+        densities = self.densities(distinct.values[distinct.first_of_each(32)])
+        return dependent_classes(densities.T) | (
+            reference.posteriors and _alike_posteriors(reference)
+        )
+
     def _held_out(self, reference: Reference) -> Reference:
         """Without a grid, the rows' densities stand in for their values."""
         if self._mergeable:
@@ -83,6 +92,19 @@ def normalised(densities: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.divide(
         densities, totals, np.full(densities.shape, 1 / densities.shape[1]), where=totals > 0
     )
+
+
+def _alike_posteriors(survey: Survey) -> NDArray[np.bool_]:
+    """A likelihood has no class means to compare, so compare those of its input."""
+    values, shares = survey.values.astype(float), survey.shares
+    average = csr_array((shares, (survey.codes, np.arange(len(shares)))))
+    squares = values * values
+    first, second, fourth = average @ values, average @ squares, average @ squares**2
+    means, variances = (
+        np.hstack([first, second]),
+        np.hstack([second - first**2, fourth - second**2]),
+    )
+    return alike_classes(means, variances, 1 / np.bincount(survey.codes, shares**2))
 
 
 def _powers(shares: NDArray[np.float64]) -> NDArray[np.float64]:

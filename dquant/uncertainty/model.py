@@ -28,12 +28,6 @@ UNSEEN_ERRORS = 3  # A reference that shows no confusion of two classes may hide
 SumsAt = Callable[[Floats], Tally]
 
 
-def effective_size(tally: Tally) -> Floats:
-    """How many unweighted events would be worth as much (Kish)."""
-    weight, squares = tally["weight"].astype(float), tally["weight_squared"]
-    return np.divide(weight**2, squares, np.zeros(len(weight)), where=squares > 0)
-
-
 class ErrorModel:
     """Nothing is computed until an error is asked for, so `fit` and `predict` do not pay."""
 
@@ -67,7 +61,7 @@ class ErrorModel:
         if not self._parts[1].adjusts or not len(solved):
             return out
         points = np.full_like(fractions, 1 / n)
-        points[solved] = self.influences.points(fractions[solved], effective_size(counts)[solved])
+        points[solved] = self.influences.points(fractions[solved], counts.effective_sizes[solved])
         tally = sums_at(points)
         per_group = max(
             tally["total"].shape[1], self.probes.values.shape[1] ** 2, len(self.rows.codes) // 8
@@ -88,7 +82,7 @@ class ErrorModel:
         Such regions may hold some events' worth of each class, at its `upper` fraction: a negative
         binomial.
         """
-        sizes = effective_size(counts)
+        sizes = counts.effective_sizes
         strays = n_unsupported * sizes / np.maximum(counts["n_events"], 1)
         rarest = np.minimum(upper @ (1 / self.rows.sizes), 1 / self.rows.sizes.min())
         chance = betainc(np.maximum(strays, 1), UNSEEN_STRAYS, 1 - 1 / (1 + sizes * rarest))
@@ -98,7 +92,7 @@ class ErrorModel:
         self, counts: Tally, fractions: Floats, sums_at: SumsAt, pair: list[int], z: float
     ) -> dict[str, Floats]:
         """The first group's fractions less the second's. Most of the reference's noise cancels."""
-        sizes = effective_size(counts)[pair]
+        sizes = counts.effective_sizes[pair]
         point = self.influences.points(
             fractions[pair].mean(axis=0, keepdims=True), sizes.min(keepdims=True)
         )
@@ -131,7 +125,7 @@ class Sample:
     ) -> None:
         self.model, self.influence, self.fractions = model, influence, fractions
         rows, probes = model.rows, model.probes
-        self.sizes = effective_size(tally)
+        self.sizes = tally.effective_sizes
         means = tally["total"] / tally["weight"][:, None]
         self.probes = means @ probes.matrix
         self.unbiased = means @ influence.matrix + influence.offset
