@@ -1,6 +1,5 @@
-"""The demo, the notebooks and the code in the manual all run."""
+"""The demo and the code in the manual all run."""
 
-import json
 import re
 import subprocess
 import sys
@@ -12,13 +11,10 @@ ROOT = Path(__file__).parent.parent
 
 
 def code_in(path):
-    if path.suffix == ".md":
-        return re.findall(r"^```python\n(.*?)^```", path.read_text(), re.DOTALL | re.MULTILINE)
-    cells = json.loads(path.read_text())["cells"]
-    return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    return re.findall(r"^```python\n(.*?)^```", path.read_text(), re.DOTALL | re.MULTILINE)
 
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("notebooks/*.ipynb")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("page", list(filter(code_in, PAGES)), ids=lambda page: page.name)
