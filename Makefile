@@ -3,10 +3,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint peers
+.PHONY: demo lab test lint peers
 
 demo: $(VENV)/.base
 	@$(BIN)/dquant demo
+
+# For example: make lab LAB_FLAGS='--no-browser --port=8890'
+lab: $(VENV)/.lab
+	JUPYTER_CONFIG_PATH='$(CURDIR)/lab' $(BIN)/jupyter-lab $(LAB_FLAGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest
@@ -28,6 +32,6 @@ $(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.dev $(VENV)/.lab $(VENV)/.peers: $(VENV)/.%: $(VENV)/.base
 	$(INSTALL) '.[$*]'
 	touch $@
