@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo lab test lint peers
+.PHONY: demo lab test test-lowest lint peers
 
 demo: $(VENV)/.base
 	@$(BIN)/dquant demo
@@ -14,6 +14,16 @@ lab: $(VENV)/.lab
 
 test: $(VENV)/.dev
 	$(BIN)/pytest
+
+# Every "name>=version" of pyproject.toml, pinned at that version.
+test-lowest:
+	$(MAKE) VENV=.venv-lowest .venv-lowest/bin/python
+	grep -oE '"[a-z][][a-z0-9-]*>=[0-9.]+"' pyproject.toml | grep -v setuptools \
+		| sed -E 's/"|\[.*\]//g; s/>=/==/' > .venv-lowest/lowest.txt
+	.venv-lowest/bin/python -m pip install --quiet uv
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest/bin/python \
+		--constraint .venv-lowest/lowest.txt --editable '.[dev]'
+	.venv-lowest/bin/pytest --ignore tests/test_install.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use: scikit-learn, numba, Dask and zarr each take a large part of a second.
 _EXPORTS = {
-    "engine": ["ExecutionConfig", "local_cluster", "show_progress"],
-    "engine.cluster": ["start_cluster"],
+    "engine": ["ExecutionConfig", "show_progress"],
+    "clusters": ["local_cluster", "start_cluster"],
     "diagnostics": ["PosteriorCalibrator", "binned_closure_report"],
     "evaluation": ["QuantifierSearch", "evaluate"],
     "events.tally": ["Tally"],

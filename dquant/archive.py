@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import os
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,8 +13,8 @@ import pandas as pd
 
 from dquant import __version__
 from dquant.atomic import replacing
+from dquant.urls import PathLike, checked_url
 
-PathLike = str | os.PathLike[str]
 Describe = Callable[[Any], tuple[str, Any]]  # An object's type name and state.
 Build = Callable[[str, Any], Any]
 
@@ -40,7 +39,7 @@ def write_archive(
 
 def is_archive(path: PathLike) -> bool:
     """Whether the file starts as one, even if it is damaged further on."""
-    fs, key = fsspec.url_to_fs(os.fspath(path))
+    fs, key = fsspec.url_to_fs(checked_url(path))
     return fs.isfile(key) and DOCUMENT.encode() in fs.cat_file(key, start=0, end=64)
 
 
@@ -68,7 +67,7 @@ class Refusal(ValueError):
 
 @contextmanager
 def _opened(path: PathLike) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
-    fs, key = fsspec.url_to_fs(os.fspath(path))
+    fs, key = fsspec.url_to_fs(checked_url(path))
     with fs.open(key, "rb") as stream:
         try:
             archive = zipfile.ZipFile(stream)
@@ -86,7 +85,7 @@ def _opened(path: PathLike) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
 
 
 def require_replaceable(path: PathLike, kind: str) -> None:
-    fs, key = fsspec.url_to_fs(os.fspath(path))
+    fs, key = fsspec.url_to_fs(checked_url(path))
     if not fs.exists(key) or (fs.isfile(key) and not fs.size(key)):
         return
     if not is_archive(path) or read_header(path)["kind"] != kind:

@@ -9,20 +9,22 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO
 
+from dquant.urls import PathLike, checked_url
+
 UNFINISHED = ".partial"
 
 
 @contextmanager
-def replacing(target: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+def replacing(target: PathLike) -> Iterator[IO[bytes]]:
     """A stream whose contents become the file, or the object at a URL, if the block finishes."""
-    if "://" in os.fspath(target).removeprefix("file://"):
+    if "://" in (url := checked_url(target)):
         from fsspec import url_to_fs
 
         yield (buffer := BytesIO())
-        fs, key = url_to_fs(os.fspath(target))
+        fs, key = url_to_fs(url)
         fs.pipe_file(key, buffer.getvalue())
         return
-    path = Path(os.fspath(target).removeprefix("file://")).expanduser()
+    path = Path(url)
     if path.exists() and not path.is_file() and not path.is_dir():  # A device or a pipe.
         with path.open("wb") as stream:
             yield stream

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import dask
 
-from dquant.engine.cluster_config import KEEP_FREED_BLOCKS
+from dquant.clusters.config import KEEP_FREED_BLOCKS
 
 c = get_config()  # noqa: F821
 

@@ -14,7 +14,7 @@ from clusters import MALLOC, SLURM_HOST, eventually, listening
 from distributed import Client, Security
 from distributed.comm import get_address_host_port
 
-from dquant.engine.cluster import start_cluster
+from dquant.clusters import start_cluster
 
 config, keys = sys.argv[1:]
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))

@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
 from samples import reference, sample
+from sklearn import ensemble
 from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -19,6 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import dquant as dq
 from dquant.mixture.network import as_network
+from dquant.mixture.trees import Trees
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -144,3 +146,23 @@ def test_bad_classifiers_and_posteriors_are_explained():
     for call in (fitted.predict, fitted.fit):
         with pytest.raises(ValueError, match=r"sums to 1\.8 at event 654"):
             call(known)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    "model",
+    [
+        DecisionTreeClassifier(),
+        ensemble.RandomForestClassifier(5),
+        ensemble.ExtraTreesClassifier(5, max_depth=4),
+        ensemble.GradientBoostingClassifier(n_estimators=5),
+        ensemble.HistGradientBoostingClassifier(max_iter=5),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_trees_as_arrays_score_as_scikit_learn_does(model, n_classes):
+    known, X = reference(n_classes), sample().features.values
+    model.fit(known.features.values, known.label.values)
+    scorer = dq.GPACC(FrozenEstimator(model)).fit(known)._frontend.scorer
+    assert isinstance(scorer.models[0], Trees)
+    np.testing.assert_allclose(scorer.score(X), model.predict_proba(X), atol=1e-14)

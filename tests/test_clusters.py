@@ -14,8 +14,8 @@ from clusters import MALLOC, SAMPLES, free_port, listening
 from distributed import Security, default_client
 
 import dquant as dq
+from dquant.clusters import connect, start_cluster
 from dquant.engine import cluster as cluster_module
-from dquant.engine.cluster import connect, start_cluster
 
 
 @pytest.mark.parametrize(

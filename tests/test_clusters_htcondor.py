@@ -9,7 +9,7 @@ import pytest
 from clusters import MALLOC, eventually, sample
 from distributed.cli import dask_worker
 
-from dquant.engine.cluster import start_cluster
+from dquant.clusters import start_cluster
 
 pytest.importorskip("dask_jobqueue")
 

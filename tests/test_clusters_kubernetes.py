@@ -15,9 +15,8 @@ import pytest
 import yaml
 from clusters import MALLOC, SAMPLES, free_port, listening, running, sample
 
-from dquant.engine import cluster_kubernetes
-from dquant.engine.cluster import start_cluster
-from dquant.engine.cluster_config import read_config
+from dquant.clusters import kubernetes, start_cluster
+from dquant.clusters.config import read_config
 
 FOLDER = SAMPLES / "kubernetes"
 VERSIONS = ("1.31", "1.37")
@@ -97,9 +96,9 @@ def api(tmp_path, monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         # kr8s would hand back its connection to an earlier test's server.
         monkeypatch.setattr(kr8s, "api", partial(kr8s.api, kubeconfig=str(tmp_path / "kubeconfig")))
-        monkeypatch.setattr(cluster_kubernetes, "PORT", port := free_port())
+        monkeypatch.setattr(kubernetes, "PORT", port := free_port())
         address = f"tls://127.0.0.1:{port}"
-        monkeypatch.setattr(cluster_kubernetes, "scheduler_address", lambda *_: address)
+        monkeypatch.setattr(kubernetes, "scheduler_address", lambda *_: address)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -114,7 +113,7 @@ def run_container(pod, keys):
         re.sub(r"\$\((\w+)\)", lambda name: variables[name[1]], argument)
         for argument in container["args"]
     ]
-    arguments = [argument.replace(cluster_kubernetes.KEYS, str(keys)) for argument in arguments]
+    arguments = [argument.replace(kubernetes.KEYS, str(keys)) for argument in arguments]
     program = Path(sys.executable).with_name(*container["command"])
     return running([program, *arguments], env=os.environ | variables)
 
@@ -183,7 +182,7 @@ def test_the_dask_cluster_fits_the_schemas(tmp_path, monkeypatch):
     added = {"pod": {"volumes": [{"name": "events", "persistentVolumeClaim": {"claimName": "a"}}]}}
     config = read_config(sample("kubernetes/cluster.yaml", tmp_path, added))
 
-    cluster = cluster_kubernetes.manifest(config, "name", "tls://name:8786")
+    cluster = kubernetes.manifest(config, "name", "tls://name:8786")
     jsonschema.validate(cluster, version["schema"]["openAPIV3Schema"])
     (owner,) = cluster["metadata"]["ownerReferences"]
     assert (owner["name"], owner["uid"]) == ("metadata.name", "metadata.uid")
@@ -211,7 +210,7 @@ def test_the_manifests_fit_the_schemas():
 
 def test_the_image_has_the_user_of_the_pods_and_copies_what_exists():
     lines = [line.split() for line in (FOLDER / "Dockerfile").read_text().splitlines()]
-    assert ["USER", str(cluster_kubernetes.USER)] in lines
+    assert ["USER", str(kubernetes.USER)] in lines
     copies = [line[1:-1] for line in lines if line[:1] == ["COPY"] and "--from" not in line[1]]
     allowed = (FOLDER / "Dockerfile.dockerignore").read_text().splitlines()
     assert copies

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from zarr.storage import FsspecStore
 
 import dquant as dq
-from dquant.engine.cluster import start_cluster
+from dquant.clusters import start_cluster
 from dquant.storage import ChunkError
 from dquant.storage.lease import HOLDER, Lease, _claim, exclusive
 from dquant.storage.location import Location

@@ -46,7 +46,7 @@ def address(options: Namespace) -> Address:
 def running(options: Namespace) -> Iterator[None]:
     with ExitStack() as stack:
         if options.cluster or options.scheduler:
-            from dquant.engine.cluster import connect, start_cluster
+            from dquant.clusters import connect, start_cluster
 
             start = start_cluster if options.cluster else connect
             stack.enter_context(start(options.cluster or options.scheduler))

@@ -8,7 +8,8 @@ from dask.system import CPU_COUNT
 from distributed import Client
 
 from dquant.cli.common import say
-from dquant.engine import local_cluster, show_progress
+from dquant.clusters import local_cluster
+from dquant.engine import show_progress
 from dquant.mixture import AutoQuantifier, HDx, estimate
 from dquant.simulation import simulate
 from dquant.storage import open_events, write_events

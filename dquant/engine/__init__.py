@@ -1,6 +1,5 @@
 """Lifts functions of NumPy blocks to whole datasets. Nothing else builds a Dask graph."""
 
-from dquant.engine.cluster import local_cluster
 from dquant.engine.columns import Column, chunk_length, even_bounds, lazy_array
 from dquant.engine.cutting import Ranges
 from dquant.engine.execution import ExecutionConfig
@@ -14,7 +13,6 @@ __all__ = [
     "chunk_length",
     "even_bounds",
     "lazy_array",
-    "local_cluster",
     "map_blocks",
     "reduce_blocks",
     "show_progress",

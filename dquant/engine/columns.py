@@ -58,13 +58,15 @@ def lazy_array(column: Column, bounds: NDArray[np.int64], label: str) -> Any:
 
     name = f"{label}-{column.token}-{crc32(bounds.tobytes()):x}"
     reader = _READERS.setdefault(name, partial(_read_chunk, column, bounds))
-    return da.map_blocks(
+    array = da.map_blocks(
         reader,
         name=name,
         chunks=(tuple(np.diff(bounds).tolist()), *((width,) for width in column.shape[1:])),
         meta=np.empty((0,) * len(column.shape), column.dtype),
         dtype=column.dtype,
     )
+    _READERS[array.name] = reader  # Some versions of Dask add to the name.
+    return array
 
 
 def column_behind(array: Any) -> Column | None:

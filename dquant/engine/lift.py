@@ -194,7 +194,7 @@ def _reduction_graph(job: _Reduction[Any], arrays: Mapping[str, Any], label: str
         dtype=object,
         meta=meta,
         split_every={parts.ndim - 1: SPLIT_EVERY},
-        name="merge",
+        name=label,
     )
 
 

@@ -10,8 +10,10 @@ QUIET_SECONDS = 2.0  # Unasked, shorter work shows no bar.
 
 _SHOWN: ContextVar[bool | None] = ContextVar("dquant_progress", default=None)
 _STYLE: dict[str, Any] = {
-    "bar_format": "{desc}: {percentage:3.0f}% |{bar:24}| {elapsed}, {remaining} left",
+    "bar_format": "{desc}: {percentage:3.0f}% |{bar:12}| {elapsed}, {remaining} left",
+    "mininterval": 0.25,
     "miniters": 0,
+    "smoothing": 0,
     "ncols": 79,  # A terminal that reports no size would get no bar.
     "nrows": 24,
 }

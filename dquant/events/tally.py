@@ -105,9 +105,10 @@ class Tally:
     def _facts(self) -> Facts:
         yield "events", f"{self['n_events'].sum():,}"
         if "weight" in self.sums:
-            yield "weight", f"{self['weight'].sum():.6g}"
+            yield "weight", f"{self['weight'].sum():,.9g}"
         if self.groups is not None:
             yield "groups", f"{len(self.groups):,} by {listing(self.by)}"
+            yield "keys", " to ".join(map(str, [*self.groups[:1], *self.groups[1:][-1:]]))
         omitted = self["n_omitted"].sum() + self.n_ungrouped
         for name, count in (("omitted", omitted), ("rejected by the cut", self.n_rejected)):
             if count:

@@ -33,7 +33,7 @@ def facts(quantifier: Any) -> Facts:
     frontend, fitted = quantifier._frontend, quantifier.representation_
     yield "classes", listing(quantifier.classes_, 30)
     columns = frontend.columns
-    yield frontend.variable, frontend.width if columns is None else listing(columns, 30)
+    yield frontend.variable, frontend.width if columns is None else listing(columns)
     if isinstance(frontend.scorer, Classifiers):
         n = len(frontend.scorer.models)
         yield "classifier", f"{frontend.scorer.name}, {f'{n} folds' if n > 1 else 'frozen'}"

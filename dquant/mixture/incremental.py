@@ -21,6 +21,7 @@ from dquant.storage.address import Address
 from dquant.storage.assembly import Origin, origin_of
 from dquant.storage.ledger import FileLedger, SourceChanged, StoreLedger
 from dquant.storage.zarr_source import ZarrSource
+from dquant.urls import PathLike
 
 STATE_FILE = "state.dq"
 CHECKPOINT_SECONDS = 15.0  # The aim. A round may take four times as long and still lose little.
@@ -33,7 +34,7 @@ _START_AGAIN = "Undo that, or count everything again with a new state folder."
 
 
 def incremental_tallies(
-    folder: str | os.PathLike[str],
+    folder: PathLike,
     X: Any,
     make_jobs: Callable[[Any], Sequence[Job]],
     request: dict[str, Any],

@@ -8,10 +8,11 @@ from typing import Any
 
 from scipy import sparse
 
-from dquant.archive import PathLike, Refusal, read_archive, read_header, write_archive
+from dquant.archive import Refusal, read_archive, read_header, write_archive
 from dquant.checks import listing
 from dquant.events.tally import Tally
 from dquant.representations.base import BaseRepresentation
+from dquant.urls import PathLike
 
 # These names, and the attributes of their instances, are the model format.
 _TYPES = {
@@ -29,6 +30,7 @@ _TYPES = {
     "dquant.mixture.recalibration": "Recalibration",
     "dquant.mixture.scoring": "Classifiers",
     "dquant.mixture.solution": "Matcher",
+    "dquant.mixture.trees": "Trees",
     "dquant.ratios.calibration": "Calibration",
     "dquant.representations": "DistanceRepresentation HardPredictionRepresentation "
     "HistogramRepresentation KDERepresentation KernelMeanRepresentation PredictionRepresentation "
@@ -78,6 +80,7 @@ _CLASSIFIER_PARTS = [
     "sklearn.tree._tree.Tree",
     "sklearn.utils._bunch.Bunch",
 ]
+UNAVAILABLE = "a classifier that this version of scikit-learn cannot load"
 _SCORE_FIRST = (
     'Score the events with it yourself, store the posteriors, and fit with estimator="precomputed"'
     "; or use one of scikit-learn's own classifiers."
@@ -100,7 +103,7 @@ def load(path: PathLike, *, trusted: Iterable[type] = ()) -> Any:
     if hasattr(scorer, "reproduces") and not scorer.reproduces():
         raise ValueError(
             f"The classifier in {path} no longer gives the scores that it gave when it was saved. "
-            "Install the scikit-learn version that saved it, or fit again."
+            f"Install scikit-learn {scorer.library_version}, which saved it, or fit again."
         )
     return quantifier
 
@@ -133,7 +136,10 @@ def _build(trusted: dict[str, type], name: str, state: Any) -> Any:
         from skops.io import loads
 
         with warnings.catch_warnings(action="ignore"):  # Of versions; `load` tests the scores.
-            return loads(state, trusted=_CLASSIFIER_PARTS)
+            try:
+                return loads(state, trusted=_CLASSIFIER_PARTS)
+            except Exception:
+                return UNAVAILABLE  # Its arrays, if it has any, can still do the scoring.
     if name != "own":
         kind = _listed(name)
     elif state[0] in trusted:

@@ -1,6 +1,5 @@
 """The one quantifier, of which every named method is a preset."""
 
-import os
 from typing import Any, Self
 
 import xarray as xr
@@ -23,6 +22,7 @@ from dquant.mixture.training import linear_classifier
 from dquant.representations.base import BaseRepresentation, require_dense
 from dquant.representations.survey import Survey, survey_reference
 from dquant.uncertainty.intervals import normal_quantile
+from dquant.urls import PathLike
 
 Recipe = tuple[BaseRepresentation, Any]
 
@@ -154,7 +154,7 @@ class Quantifier(BaseEstimator):
         by: Any = None,
         where: Any = None,
         level: float = 0.95,
-        state: str | os.PathLike[str] | None = None,
+        state: PathLike | None = None,
     ) -> xr.Dataset:
         """Fractions with their errors and diagnostics, for the sample or for each group.
 
@@ -171,12 +171,12 @@ class Quantifier(BaseEstimator):
         *,
         by: Any = None,
         where: Any = None,
-        state: str | os.PathLike[str] | None = None,
+        state: PathLike | None = None,
     ) -> Tally:
         """The raw sums of one pass. Tallies merge with `+`, and `solve` turns one into a result."""
         return Request(X, sample_weight, by, where, state).tallies([self])[0]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Store the fitted quantifier in one file, without pickle, for `dq.load`."""
         from dquant.mixture.persistence import save_quantifier
 

@@ -1,11 +1,13 @@
 """Posteriors for a block of events, from classifiers."""
 
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
 import joblib
 import numpy as np
 import pandas as pd
+import sklearn
 from numpy.typing import NDArray
 
 from dquant.checks import label_order
@@ -14,10 +16,12 @@ from dquant.kernels.jit import RejectedValues
 from dquant.kernels.rows import hash_rows, put_rows, require_finite, require_posteriors
 from dquant.kernels.softmax import linear_softmax
 from dquant.mixture.network import Network, as_network
+from dquant.mixture.trees import Trees, as_trees
 from dquant.representations.survey import Survey
 
 TILE_VALUES = 2**17  # For networks, whose steps should stay in a core's cache.
 KNOWN_EVENTS = 64
+WIDEST_FOR_TREES = 1000  # Wider events are mostly sparse.
 SMALL_LINEAR_MODEL = 256
 
 
@@ -36,9 +40,8 @@ class Classifiers:
     def __init__(self, models: list[Any], classes: NDArray[Any], seed: int) -> None:
         self.classes, self.seed, self.name = classes, seed, type(models[0]).__name__
         self.orders = [label_order(m.classes_, classes, "The classifier's classes") for m in models]
-        # A network is faster than its model, and is stored with no need for scikit-learn.
-        self.models = [as_network(m, o) or m for m, o in zip(models, self.orders, strict=True)]
-        self.linear = _stacked(self.models)
+        self.models = list(map(_as_arrays, models, self.orders))
+        self.linear, self.library_version = _stacked(self.models), sklearn.__version__
         # Cross-fitted models follow from their settings and sample; a frozen one is itself.
         origin = repr(models[0].get_params()) if models[1:] else cloudpickle.dumps(self.models[0])
         self.fingerprint = joblib.hash((self.name, origin, len(models), seed))
@@ -94,10 +97,28 @@ class Classifiers:
 
     def _predict(self, fold: int, values: Any) -> NDArray[Any]:
         model, order = self.models[fold], self.orders[fold]
-        if isinstance(model, Network):
+        if isinstance(model, Network | Trees):
             return model(values)
         values = model_input(values, getattr(model, "feature_names_in_", None))
         return np.asarray(model.predict_proba(values))[:, order]
+
+
+def _as_arrays(model: Any, order: NDArray[np.intp]) -> Any:
+    """A form that is faster, and is stored with no need for scikit-learn, if the model has one."""
+    if network := as_network(model, order):
+        return network
+    with suppress(AttributeError, ValueError):
+        if (trees := as_trees(model, order)) and model.n_features_in_ <= WIDEST_FOR_TREES:
+            # Events drawn from the thresholds reach all over the trees, and test ties too.
+            rng, nodes = np.random.default_rng(0), trees.nodes
+            cuts = (nodes["threshold"][nodes["column"] == j] for j in range(model.n_features_in_))
+            probes = np.column_stack([rng.choice(np.append(own, 0), 256) for own in cuts])
+            expected = model.predict_proba(
+                model_input(probes, getattr(model, "feature_names_in_", None))
+            )
+            if np.allclose(trees(probes), expected[:, order], 1e-9, 1e-12):
+                return trees
+    return model
 
 
 def _stacked(models: list[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:

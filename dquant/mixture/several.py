@@ -1,6 +1,5 @@
 """Many quantifiers from one read of the events."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import xarray as xr
 from dquant.checks import listing
 from dquant.mixture.estimation import Request
 from dquant.mixture.quantifier import Quantifier, estimates
+from dquant.urls import PathLike
 
 
 def estimate(
@@ -19,7 +19,7 @@ def estimate(
     by: Any = None,
     where: Any = None,
     level: float = 0.95,
-    state: str | os.PathLike[str] | None = None,
+    state: PathLike | None = None,
 ) -> xr.Dataset:
     """Each fitted quantifier's `estimate`, along a `method` dimension.
 

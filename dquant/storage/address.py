@@ -10,12 +10,13 @@ from fsspec import url_to_fs
 
 from dquant.events.schema import FEATURES, POSTERIORS
 from dquant.storage.assembly import Names, assemble
-from dquant.storage.files import FILE, File, checked_url, format_by_suffix, list_files
+from dquant.storage.files import FILE, File, format_by_suffix, list_files
 from dquant.storage.location import Location
 from dquant.storage.manifest import METADATA
 from dquant.storage.source import Source
 from dquant.storage.zarr_source import ZarrSource
 from dquant.table_options import TableOptions
+from dquant.urls import checked_url
 
 
 @dataclass(frozen=True)

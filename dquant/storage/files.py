@@ -9,15 +9,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from glob import has_magic
-from pathlib import Path
 from typing import IO, Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from fsspec import AbstractFileSystem, url_to_fs
 
 from dquant.checks import listing
-
-PathLike = str | os.PathLike[str]
+from dquant.urls import PathLike, checked_url
 
 FILE = "file"  # The variable that holds each event's file name, for those who ask for it.
 WHOLE_DIGEST_BYTES = 2**22  # Of a longer file, only evenly spaced windows are hashed.
@@ -111,19 +109,6 @@ class File:
         now = File.of(self.address, fs.info(self.path))
         if (now.size, now.modified or now.touched) != (self.size, self.modified or self.touched):
             raise OSError(f"{self.name} changed while it was read. Run again once it is complete.")
-
-
-def checked_url(source: PathLike) -> str:
-    """A URL as it is, or a path made absolute, since workers start in other folders."""
-    text = os.fspath(source).removeprefix("file://")
-    if "://" not in text:
-        return str(Path(text).expanduser().absolute())
-    if any(urlsplit(link).password for link in text.split("::")):
-        raise ValueError(
-            "The URL holds a password, which would travel to every worker. Put it in the "
-            "environment or in fsspec's configuration instead."
-        )
-    return text
 
 
 def list_files(sources: PathLike | Sequence[PathLike]) -> list[File]:

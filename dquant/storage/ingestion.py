@@ -11,7 +11,7 @@ import xarray as xr
 from dquant.events.schema import COLUMN_DIMENSION, EVENT, FEATURES, LABEL, POSTERIORS, WEIGHT
 from dquant.storage.address import Address
 from dquant.storage.assembly import Names, origin_of
-from dquant.storage.files import File, PathLike
+from dquant.storage.files import File
 from dquant.storage.lease import exclusive
 from dquant.storage.ledger import FileLedger, SourceChanged
 from dquant.storage.location import Location, StoreLike
@@ -19,6 +19,7 @@ from dquant.storage.manifest import PREFIX, WORKSPACE, Manifest
 from dquant.storage.writing import WritePlan, writable_manifest
 from dquant.storage.zarr_source import ZarrSource
 from dquant.table_options import TableOptions
+from dquant.urls import PathLike
 
 LEDGER = f"{PREFIX}ledger"  # The root attribute that names the ledger's key.
 

@@ -18,7 +18,8 @@ from zarr.buffer import default_buffer_prototype
 from zarr.core.sync import sync  # Remote stores bind their connections to zarr's own event loop.
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from dquant.storage.files import File, checked_url
+from dquant.storage.files import File
+from dquant.urls import checked_url
 
 StoreLike = str | os.PathLike[str] | Store
 Request = tuple[str, ByteRequest | None]

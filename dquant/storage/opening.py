@@ -7,9 +7,9 @@ import xarray as xr
 from dquant.events.schema import FEATURES, LABEL, POSTERIORS, WEIGHT
 from dquant.storage.address import Address
 from dquant.storage.assembly import Names
-from dquant.storage.files import PathLike
 from dquant.storage.location import StoreLike
 from dquant.table_options import TableOptions
+from dquant.urls import PathLike
 
 Sources = StoreLike | Sequence[PathLike]
 

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from dquant.checks import optional_module
-from dquant.engine.cluster_config import (
+from dquant.clusters.config import (
     KEEP_FREED_BLOCKS,
     PRIVATE_HTTP,
     PRIVATE_HTTP_FLAGS,

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dquant.engine.cluster_batch import batch_client
-from dquant.engine.cluster_config import (
+from dquant.clusters.batch import batch_client
+from dquant.clusters.config import (
     KEEP_FREED_BLOCKS,
     PRIVATE_HTTP,
     ClusterConfig,
     one_line,
     read_config,
 )
-from dquant.engine.cluster_kubernetes import kubernetes_client
+from dquant.clusters.kubernetes import kubernetes_client
 
 CONNECT_SECONDS = 10
 
