@@ -15,7 +15,7 @@ from distributed import Security, default_client
 
 import dquant as dq
 from dquant.clusters import connect, start_cluster
-from dquant.engine import cluster as cluster_module
+from dquant.clusters import starting as cluster_module
 
 
 @pytest.mark.parametrize(

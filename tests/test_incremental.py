@@ -255,3 +255,13 @@ def test_hive_keys_keep_one_type(model, keys, fine, tmp_path):
     ):
         found = model.estimate(tmp_path / "in", by="v", state=tmp_path / "s")
         assert found.v.values.tolist() == ["10", "x"]
+
+
+def test_a_renamed_file_is_the_same_unless_its_name_is_a_key(model, tmp_path):
+    path = write(table(), tmp_path / "in/a.parquet")
+    model.estimate(path.parent, state=tmp_path / "s")
+    model.estimate(path.parent, by="file", state=tmp_path / "t")
+    path.rename(path.with_name("b.parquet"))
+    assert model.estimate(path.parent, state=tmp_path / "s").n_events == 300
+    with pytest.raises(SourceChanged, match=r"a\.parquet"):
+        model.estimate(path.parent, by="file", state=tmp_path / "t")

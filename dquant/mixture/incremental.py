@@ -19,6 +19,7 @@ from dquant.events.tally import Tally
 from dquant.representations.tallying import Job, tally_events
 from dquant.storage.address import Address
 from dquant.storage.assembly import Origin, origin_of
+from dquant.storage.files import FILE, File
 from dquant.storage.ledger import FileLedger, SourceChanged, StoreLedger
 from dquant.storage.zarr_source import ZarrSource
 from dquant.urls import PathLike
@@ -57,7 +58,7 @@ def incremental_tallies(
         try:
             if jobs is None:
                 files, roles = X.files(), {"roles": dict(X.roles), **asdict(X.options)}
-                new = files and state.ledger_for("files").unfinished(files, all_present=True)
+                new = files and state.unfinished(files)
                 if new == [] and state.tallies and state.roles == roles:
                     state.save_if_changed()
                     return state.tallies
@@ -100,6 +101,10 @@ class RunState:
             )
         return self.ledger
 
+    def unfinished(self, files: Sequence[File]) -> list[File]:
+        ledger = self.ledger_for("files")
+        return ledger.unfinished(files, all_present=True, named=FILE in self.dtypes)
+
     def extend(self, jobs: Sequence[Job], label: str, *, all_files: bool) -> None:
         """Add the events that are not covered, and save every few seconds."""
         arrays = {name: array for _, events in jobs for name, array in events.arrays.items()}
@@ -115,7 +120,7 @@ class RunState:
             vectors = [slot for slot, array in jobs[0][1].others.items() if array.ndim == 1]
             self._require_alike(source.dtypes(origins[slot].name(None) for slot in vectors))
             if all_files:
-                self.ledger_for("files").unfinished(source.files, all_present=True)
+                self.unfinished(source.files)
         remaining = self.ledger.remaining(source)
         if not remaining and self.tallies:
             if self.kind == "files":  # New ones may be empty.

@@ -60,8 +60,14 @@ class FileLedger:
     def plain(self) -> dict[str, list[Any]]:
         return {name: list(record) for name, record in self.records.items()}
 
-    def unfinished(self, files: Sequence[File], *, all_present: bool) -> list[File]:
-        """The files with rows yet to take in. With `all_present`, none may have gone."""
+    def unfinished(
+        self, files: Sequence[File], *, all_present: bool, named: bool = False
+    ) -> list[File]:
+        """The files with rows yet to take in.
+
+        With `all_present`, none may have gone. If their events were `named` after them, none may
+        have been renamed.
+        """
         absent: dict[int, list[str]] = {}
         for name in sorted(self.records.keys() - {file.real_name for file in files}):
             absent.setdefault(self.records[name].size, []).append(name)
@@ -69,7 +75,7 @@ class FileLedger:
             if (record := self.records.get(file.real_name)) is None:
                 if (plain := re.sub(r"\.(gz|zst)$", "", file.real_name)) in self.records:
                     raise SourceChanged(f"{file.name} may be {plain}, whose events were counted.")
-                if not (name := self._former_name(file, absent.get(file.size, []))):
+                if not (name := self._former_name(file, absent.get(file.size, []), named)):
                     continue
                 absent[file.size].remove(name)
                 record = self.records.pop(name) if all_present else self.records[name]
@@ -113,7 +119,7 @@ class FileLedger:
 
         self.records.update(map_in_threads(record, reached))
 
-    def _former_name(self, file: File, candidates: list[str]) -> str:
+    def _former_name(self, file: File, candidates: list[str], named: bool) -> str:
         """A copy under another last name counts as new, for as long as its original is there."""
         digest, identity = candidates and file.digest(), _identity(file)
         for name in candidates:
@@ -121,7 +127,7 @@ class FileLedger:
             keys_agree = record.identity.split("/")[:-1] == identity.split("/")[:-1]
             if record.digest == digest and keys_agree:
                 fs, path = url_to_fs(name)
-                if record.identity == identity or not fs.exists(path):
+                if record.identity == identity or not (named or fs.exists(path)):
                     return name
         return ""
 
