@@ -72,9 +72,7 @@ class Field:
             ).to_numpy()
         if values.dtype.kind in "OUT":
             try:
-                return (
-                    pd.to_datetime(values, format="ISO8601", utc=True).tz_convert(None).to_numpy()
-                )
+                return utc_times(values, "ISO8601", "raise")
             except ValueError:
                 pass
         raise ValueError(
@@ -93,3 +91,14 @@ class Selection:
 
     def __call__(self, block: Block) -> NDArray[np.bool_]:
         return self.cut({name: field.values(block) for name, field in self.fields.items()})
+
+
+def utc_times(texts: Any, form: str, errors: Any) -> NDArray[Any]:
+    """Apart, because pandas 2 gives a time without an offset that of the time before it."""
+    texts = pd.Series(texts, dtype=object)
+    zoned = texts.str.contains(r"\d:\d.*[Z+-]", na=False).to_numpy(bool)
+    times = np.empty(len(texts), "M8[ns]")
+    for rows in (zoned, ~zoned):
+        parsed = pd.to_datetime(texts[rows], format=form, utc=True, errors=errors)
+        times[rows] = parsed.dt.tz_convert(None).dt.as_unit("ns")
+    return times

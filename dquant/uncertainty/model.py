@@ -192,13 +192,16 @@ class Sample:
         sizes = self.model.rows.sizes
         unseen = UNSEEN_ERRORS * np.where(np.eye(n), 1, 1 / (n - 1)) / sizes**2
         # Where a method stakes all on a class's purest events, each such error counts many times.
-        stakes = ((1 + np.diag(scatter)) ** 2 - 1)[:, None] * (1 - np.eye(n))
-        noise = np.hypot(noise, unseen * stakes) + unseen
+        stakes = 1 + np.diag(scatter)
+        heavy = (stakes**2 - 1)[:, None] * (1 - np.eye(n)) * np.sqrt(n - 1)
+        noise = np.hypot(noise, unseen * heavy) + unseen
+        # Half an event, without which a single one would rule out a fraction near zero.
+        graininess = (stakes / 2 / self.sizes[:, None]) ** 2
         variances = []
         for t in (0, 0.5, 1):
             mixture: NDArray[Any] = t * np.eye(n) + (1 - t) * others
             variance = ((mixture * scatter).sum(axis=2) + t * (1 - t)) * self.inflation
-            variance /= self.sizes[:, None]
+            variance = variance / self.sizes[:, None] + graininess
             variances.append(variance + with_reference * (mixture**2 * noise).sum(axis=2))
         return score_interval(self.centre, np.array(variances), z)
 

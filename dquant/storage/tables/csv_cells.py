@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
+from dquant.events.fields import utc_times
 from dquant.storage.tables.part import TEXT, TIME, Field
 
 # Only among numbers, times and flags: as a label, "NA" or "None" may be a class.
@@ -78,8 +79,7 @@ def as_numbers(values: Any, decimal: str | None, integers: bool) -> Any:
 def as_times(values: Any, date_format: str) -> Any:
     coded = _present(values).dictionary_encode()
     words = coded.dictionary.to_pylist()
-    parsed = pd.to_datetime(words, format=date_format, utc=True, errors="coerce")
-    times = pa.array(parsed.tz_localize(None), from_pandas=True).take(coded.indices)
+    times = pa.array(utc_times(words, date_format, "coerce"), from_pandas=True).take(coded.indices)
     _require(values, pc.equal(times.is_valid(), coded.is_valid()))
     return times
 
