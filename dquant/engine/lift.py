@@ -21,7 +21,7 @@ from dquant.engine.cutting import (
     task_spans,
 )
 from dquant.engine.execution import ExecutionConfig
-from dquant.engine.progress import compute, progress_bar
+from dquant.engine.progress import compute, progress_bar, runs_on_threads
 from dquant.engine.threads import map_in_threads, one_native_thread
 from dquant.events.block import Block, EventError
 
@@ -67,11 +67,14 @@ def reduce_blocks(
     job = _Reduction(function, merge, chunk_pieces(np.asarray(bounds), ranges), block_events)
     if not lazy:
         run = partial(job.run, lambda start, stop: _rows(arrays, start, stop))
-        spans = task_spans(len(job.pieces))
-        with progress_bar(label, len(spans)) as bar:
-            results = map_in_threads(run, spans, execution)
-            return _merge_pairwise(merge, results if bar is None else _counted(results, bar))
-    return compute(_reduction_graph(job, arrays, label), execution.scheduler, label).item()
+        return _reduce_here(run, merge, task_spans(len(job.pieces)), label, execution)
+    plan = _ColumnPlan.of(job, arrays)
+    if plan and len(plan.spans) == 1 and runs_on_threads(execution.scheduler):
+        return _reduce_here(
+            plan.run, merge, plan.spans, label, execution
+        )  # A graph would cost more.
+    graph = _reduction_graph(job, plan, arrays, label)
+    return compute(graph, execution.scheduler, label).item()
 
 
 def map_blocks(
@@ -134,10 +137,21 @@ class _Reduction(Generic[T]):
         return _merge_pairwise(self.merge, map(self.function, blocks))
 
 
-def _counted(results: Iterable[T], bar: Any) -> Iterator[T]:
-    for result in results:
-        bar.update()
-        yield result
+def _reduce_here(
+    run: Callable[[range], T],
+    merge: Callable[[T, T], T],
+    spans: Sequence[range],
+    label: str,
+    execution: ExecutionConfig,
+) -> T:
+    def counted() -> Iterator[T]:
+        for result in map_in_threads(run, spans, execution):
+            if bar is not None:
+                bar.update()
+            yield result
+
+    with progress_bar(label, len(spans)) as bar:
+        return _merge_pairwise(merge, counted())
 
 
 def _merge_pairwise(merge: Callable[[T, T], T], results: Iterable[T]) -> T:
@@ -150,22 +164,20 @@ def _merge_pairwise(merge: Callable[[T, T], T], results: Iterable[T]) -> T:
     return reduce(lambda later, earlier: merge(earlier, later), reversed(pending))
 
 
-def _reduction_graph(job: _Reduction[Any], arrays: Mapping[str, Any], label: str) -> Any:
+def _reduction_graph(
+    job: _Reduction[Any], plan: "_ColumnPlan | None", arrays: Mapping[str, Any], label: str
+) -> Any:
     import dask
     import dask.array as da
 
-    columns: dict[str, Any] = {
-        name: column_behind(a) if is_lazy(a) else None for name, a in arrays.items()
-    }
     # One key for the job: a fitted model then reaches each worker once, not with every task.
     shared = partial(dask.delayed, traverse=False)
     meta = np.empty(0, object)
-    if all(column is not None for column in columns.values()):
-        spans = entered(task_spans(len(job.pieces)), job.pieces, next(iter(columns.values())))
+    if plan:
         parts = da.map_blocks(
             _reduce_columns,
-            shared(_ColumnPlan(job, columns, spans), name=_task_name("plan")),
-            chunks=((1,) * len(spans),),
+            shared(plan, name=_task_name("plan")),
+            chunks=((1,) * len(plan.spans),),
             meta=meta,
             dtype=object,
             name=_task_name(label),
@@ -204,6 +216,23 @@ class _ColumnPlan:
     columns: Mapping[str, Column]
     spans: Sequence[range]
 
+    @classmethod
+    def of(cls, job: _Reduction[Any], arrays: Mapping[str, Any]) -> "_ColumnPlan | None":
+        """None unless every array comes straight from a column."""
+        columns: Any = {name: is_lazy(a) and column_behind(a) for name, a in arrays.items()}
+        if not all(columns.values()):
+            return None
+        spans = entered(task_spans(len(job.pieces)), job.pieces, next(iter(columns.values())))
+        return cls(job, columns, spans)
+
+    def run(self, chunks: range) -> Any:
+        try:
+            return self.job.run(self.read, chunks)
+        except EventError as error:
+            place = next(iter(self.columns.values())).locate(error.args[0])
+            error.args = (*error.args[:3], place)
+            raise
+
     def read(self, start: int, stop: int) -> dict[str, NDArray[Any]]:
         read: dict[Column, NDArray[Any]] = {}
         for kind in dict.fromkeys(type(column) for column in self.columns.values()):
@@ -213,13 +242,8 @@ class _ColumnPlan:
 
 
 def _reduce_columns(plan: _ColumnPlan, block_id: tuple[int]) -> NDArray[Any]:
-    try:
-        with one_native_thread():
-            return _box(plan.job.run(plan.read, plan.spans[block_id[0]]))
-    except EventError as error:
-        place = next(iter(plan.columns.values())).locate(error.args[0])
-        error.args = (*error.args[:3], place)
-        raise
+    with one_native_thread():
+        return _box(plan.run(plan.spans[block_id[0]]))
 
 
 def _reduce_chunk(

@@ -47,6 +47,13 @@ def progress_bar(label: str, total: int | None = None) -> Iterator[Any]:
         yield bar
 
 
+def runs_on_threads(scheduler: Any) -> bool:
+    """Whether Dask would fall back on its default, there being no client and no other choice."""
+    from dask.base import get_scheduler
+
+    return get_scheduler(scheduler=scheduler) is None
+
+
 def compute(collection: Any, scheduler: Any, label: str) -> Any:
     with progress_bar(label, 1) as bar:
         if bar is None:

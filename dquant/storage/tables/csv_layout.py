@@ -6,6 +6,8 @@ import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from statistics import multimode
 from typing import Any, NamedTuple
@@ -99,9 +101,14 @@ def find_layout(lines: list[str], path: str, options: TableOptions) -> Layout:
     )
 
 
+@cache  # Starting one takes ten times as long as a sniff.
+def _database() -> Any:
+    return duckdb.connect(config=_OFFLINE)
+
+
 def _dialect(lines: list[str], given: str | None) -> tuple[str, str | None]:
     # A copy under a plain name: DuckDB takes paths as globs, and would fetch URLs by itself.
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=_OFFLINE) as database:
+    with tempfile.TemporaryDirectory() as folder, _database().cursor() as database:
         sample = Path(folder, "sample.csv")
         sample.write_text("\n".join(line.rstrip("\r\n") for line in lines), "utf-8")
         query = _SNIFF.format(", delim = ?" if given else "")
@@ -162,7 +169,8 @@ def _is_header(top: _Row, below: Sequence[_Row]) -> bool | None:
 
 def _decimal(rows: Sequence[_Row], delimiter: str, path: str) -> str | None:
     marked = [(row, cell) for row in rows for cell in row.cells if "." in cell or "," in cell]
-    votes = Counter(marks_that_fit(cell) for _, cell in marked)
+    telling = (marks for _, cell in marked if len(marks := marks_that_fit(cell)) == 1)
+    votes = Counter(islice(telling, 200))
     if votes["."] or votes[","]:
         return max(".,", key=votes.__getitem__)
     for row, cell in marked:
