@@ -10,6 +10,7 @@ import time
 from multiprocessing import get_context
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import pyarrow as pa
@@ -91,9 +92,7 @@ def graph(folder):
     def scheduler(graph, keys, **options):
         raise Built(len(graph.__dask_graph__()))
 
-    import dask
-
-    model, started = models()["HDx"], time.perf_counter()
+    model, started = dq.HDx().fit(dq.simulate(2000, FRACTIONS).compute()), time.perf_counter()
     before = peak_megabytes()
     try:
         with dask.config.set(scheduler=scheduler):

@@ -285,3 +285,9 @@ def test_a_template_fit_that_crawls_still_converges():
     fitted = dq.TemplateFit("precomputed").fit(dq.simulate(5200, np.ones(26) / 26, seed=102))
     events = dq.simulate(30_000, np.arange(1, 27) / 351, seed=2).compute()
     assert fitted.estimate(events.isel(event=slice(1, None, 3))).status == "boundary"
+
+
+def test_a_tiny_class_does_not_excuse_a_gross_misfit():
+    known = reference().isel(event=(reference().label < 2).values | (np.arange(900) < 15))
+    assert 2 <= (known.label == 2).sum() < 10
+    assert dq.KDEyML().fit(known).estimate(sample(n=3000).features * 6).status == "poor_fit"

@@ -8,7 +8,7 @@ from typing import Any
 import xarray as xr
 from fsspec import url_to_fs
 
-from dquant.events.schema import FEATURES, POSTERIORS
+from dquant.events.schema import FEATURES, LABEL, POSTERIORS, WEIGHT
 from dquant.storage.assembly import Names, assemble
 from dquant.storage.files import FILE, File, format_by_suffix, list_files
 from dquant.storage.location import Location
@@ -62,7 +62,11 @@ class Address:
                 bare_name=next(n for n in (*named, *self.expected, FEATURES) if isinstance(n, str)),
             )
         mentioned = [*self.mentioned, *([FILE] if self.options.file_names else [])]
-        return assemble(source.spelled(mentioned), self.roles, self.expected)
+        events = assemble(source.spelled(mentioned), self.roles, self.expected)
+        for role in (LABEL, WEIGHT):  # A cut or a key may call these by their stored names.
+            if (name := self.roles.get(role)) in mentioned and name not in events:
+                events[name] = events[role]
+        return events
 
     @property
     def _paths(self) -> list[Any]:

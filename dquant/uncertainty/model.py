@@ -22,6 +22,7 @@ BATCH_VALUES = 2**21
 UNSEEN_STRAYS = 10
 EXTREME_EVENTS = 5
 FEW_EVENTS = 30
+BEYOND_DOUBT = 1e-12
 UNSEEN_ERRORS = 3  # A reference that shows no confusion of two classes may hide this many.
 
 # The sums that errors are taken from. Only a likelihood without a tally depends on the points.
@@ -171,8 +172,9 @@ class Sample:
         )
         gap = np.minimum(self.unbiased + allowance, 0) * (self.fractions < 1e-3)
         outside = ndtr(gap / (spread + 1e-300)).min(axis=1) * bias.shape[1]
-        # A handful of events may all have missed half of their class.
-        p_value = np.maximum(overruled(p_value, outside), 0.5 ** self.model.rows.sizes.min())
+        # A handful of events may all have missed half of their class, which excuses a mild misfit.
+        p_value = overruled(p_value, outside)
+        p_value = np.maximum(p_value, (p_value > BEYOND_DOUBT) * 0.5 ** self.model.rows.sizes.min())
         return {
             "covariance": covariance + bias[:, :, None] * bias[:, None, :],
             "lower": np.minimum(lower, self.fractions),
