@@ -20,6 +20,7 @@ Build = Callable[[str, Any], Any]
 
 FORMAT_VERSIONS = {"model": 1, "tally": 1, "state": 1}
 DOCUMENT = "dquant.json"
+STATE_FILE, STATE_LOCK = "state.dq", "lock"  # In a state folder.
 
 
 def write_archive(

@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
 from samples import reference, sample
+from scipy import sparse
 from sklearn import ensemble
 from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
@@ -166,3 +167,17 @@ def test_trees_as_arrays_score_as_scikit_learn_does(model, n_classes):
     scorer = dq.GPACC(FrozenEstimator(model)).fit(known)._frontend.scorer
     assert isinstance(scorer.models[0], Trees)
     np.testing.assert_allclose(scorer.score(X), model.predict_proba(X), atol=1e-14)
+
+
+@pytest.mark.parametrize("width", [2, 4])
+def test_a_frozen_model_of_another_width_is_refused(width):
+    X, y = reference().features.values, reference().label.values
+    frozen = FrozenEstimator(DecisionTreeClassifier().fit(np.hstack([X, X])[:, :width], y))
+    with pytest.raises(ValueError, match=f"trained on {width} features"):
+        dq.PCC(frozen).fit(X, y)
+
+
+def test_trees_take_sparse_events():
+    X, y = reference().features.values.clip(0), reference().label.values
+    fitted, many = dq.PCC(DecisionTreeClassifier()).fit(X, y), np.tile(X, (15, 1))
+    np.testing.assert_array_equal(fitted.predict(sparse.csr_array(many)), fitted.predict(many))

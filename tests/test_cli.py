@@ -146,12 +146,11 @@ def test_scored_tables(dquant, tmp_path):
     even, skewed, model = (tmp_path / name for name in ("even.parquet", "skewed.parquet", "m"))
     roles = "--posteriors 0=p0,1=p1"
     dquant(
-        f"fit {even} {roles} --label y --where 'y < 2' --method templatefit --set bins=5 --out {model}"
+        f"fit {even} {roles} --label y --where 'y < 2' "
+        f"--method templatefit --set bins=5 --out {model}"
     )
     assert dq.load(model).bins == 5
-    records = json.loads(
-        dquant(f"estimate {model} {skewed} {roles} --where true --format json").out
-    )
+    records = json.loads(dquant(f"estimate {model} {skewed} {roles} --format json").out)
     assert records[0]["fraction"] == pytest.approx(0.2, abs=0.02)
     dquant(f"closure {even} {roles} --priors 1=0.5 0=0.5")
     said = dquant(f"closure {skewed} --posteriors p0,p1 --priors 0.5,0.5 --format json", 3)

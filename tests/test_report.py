@@ -12,7 +12,6 @@ from tables import table, write
 
 import dquant as dq
 from dquant.cli import main
-from dquant.cli.estimate import _shareable
 from dquant.representations import tallying
 
 pytest.importorskip("matplotlib")
@@ -124,8 +123,3 @@ def test_a_missing_extra_is_found_before_events_are_opened(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert main(["estimate", "model.dq", "absent.parquet", "--report", "a.html"]) == 2
     assert "pip install '.[plot]'" in capsys.readouterr().err
-
-
-def test_a_urls_secrets_stay_off_the_page():
-    assert _shareable("https://me:pass@host.test/a.csv?sig=a/b") == "https://host.test/a.csv"
-    assert _shareable("s3://bucket/run?/day=1/a.csv") == "s3://bucket/run?/day=1/a.csv"

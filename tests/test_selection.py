@@ -19,6 +19,7 @@ COLUMNS = {
     "n": np.array([200, 100, 0, 1], np.uint8),
     "run type": np.array(["a&b", "test", "x", None], object),
     "tenth": np.full(4, 0.1, np.float32),
+    "gappy": np.array(["x", pd.NA, "y", "z"], object),
     "good": np.array([True, False, True, True]),
     "time": np.array(["2027-01-01", "2027-01-02", "2027-01-03", "NaT"], "M8[ns]"),
 }
@@ -52,6 +53,8 @@ def events():
         ("isnan(pt)", "0001"),
         ("pt^2 > 700", "0010"),
         ("bit(n, 2)", "0100"),
+        ("bit(n, 63) | exp(n) > 1e60", "1000"),
+        ("gappy == 'x'", "1000"),
         ("pt / pt", "1110"),
         ("tenth in [0.1]", "1111"),
     ],
@@ -133,6 +136,7 @@ def test_periods_agree_with_pandas(hdx, period, alias):
     for times, unit in (
         (TIMES, ""),
         (TIMES.astype(str), ""),
+        (TIMES.astype(object), ""),
         (seconds, ":s"),
         (seconds * 1e3, ":ms"),
     ):

@@ -24,6 +24,7 @@ from numpy.testing import assert_array_equal
 import dquant as dq
 from dquant.storage.files import list_files
 from dquant.storage.tables import TableError, TableOptions, TableSource, csv, cursors, parquet
+from dquant.urls import checked_url, without_queries
 
 
 def write(path, options=None, **columns):
@@ -360,3 +361,13 @@ def test_parquet_loads_no_other_reader_and_half_read_files_let_python_exit(tmp_p
     """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, timeout=120)
     assert [path.name for path in tmp_path.iterdir()] == ["a.parquet"]
+
+
+def test_secrets_in_urls_go_no_further():
+    assert without_queries("s3://bucket/run?/day=1") == "s3://bucket/run?/day=1"
+    with pytest.raises(ValueError, match="token"):
+        checked_url("https://SECRET@host/a.csv")
+    assert (
+        without_queries("No 'https://host/a.csv?sig=S&t=1' here?")
+        == "No 'https://host/a.csv' here?"
+    )

@@ -193,3 +193,8 @@ def test_compressed_files(tmp_path, suffix):
 def test_bad_options(read, option):
     with pytest.raises(ValueError, match=f"{next(iter(option))}= must be"):
         read(CLEAN, **option)
+
+
+def test_a_far_date_spoils_only_its_own_column(tmp_path):
+    (tmp_path / "a.csv").write_text("x,until\n1.5,2027-01-01\n2.5,9999-12-31\n")
+    assert dq.open_events(tmp_path / "a.csv").features.values.tolist() == [[1.5], [2.5]]

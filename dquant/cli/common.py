@@ -11,11 +11,12 @@ from typing import Any
 
 import pandas as pd
 
+from dquant.archive import STATE_FILE, STATE_LOCK
 from dquant.atomic import replacing
 from dquant.cli.parser import FORMATS
 from dquant.engine import show_progress
 from dquant.events.schema import ROLES
-from dquant.storage.address import Address
+from dquant.storage.address import ZARR_MARKERS, Address
 from dquant.storage.files import format_by_suffix
 from dquant.table_options import TableOptions
 
@@ -61,11 +62,14 @@ def require_own_path(output: str | None, options: Namespace) -> None:
     if format_by_suffix(output) not in ("", "csv"):
         raise ValueError(f"Results are written as text, so end {output} in .csv or .json.")
     path, state = Path(output).resolve(), vars(options).get("state")
-    kept = [vars(options).get("model"), state and f"{state}/state.dq", state and f"{state}/lock"]
+    kept = [
+        vars(options).get("model"),
+        *(state and f"{state}/{n}" for n in (STATE_FILE, STATE_LOCK)),
+    ]
     for given in filter(None, [*options.events, *kept]):
         whole = Path(given).resolve()
         at, *above = (each == whole or each.match(str(whole)) for each in (path, *path.parents))
-        is_store = any((whole / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+        is_store = any((whole / name).exists() for name in ZARR_MARKERS)
         if at or (any(above) and (is_store or format_by_suffix(output))):
             raise ValueError(f"{output} is among the inputs, {given}. Write it somewhere else.")
 

@@ -1,7 +1,6 @@
 """`dquant estimate`."""
 
 import os
-import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from dquant.events.schema import COMPONENT
 from dquant.events.tally import Tally
 from dquant.mixture.persistence import load
 from dquant.tidy import to_table
+from dquant.urls import without_queries
 
 _BRIEF = [
     COMPONENT,
@@ -94,22 +94,17 @@ def _write_report(
     from dquant.plots.report import html_report
 
     facts = {
-        "Model": _shareable(options.model),
-        "Input": listing(map(_shareable, options.events)),
+        "Model": without_queries(options.model),
+        "Input": listing(map(without_queries, options.events)),
         "Cut": options.where or "none",
         "Grouped by": ", ".join(options.by or []),
         "Groups shown": options.last and f"the last {options.last}",
-        "State": options.state and _shareable(options.state),
+        "State": options.state and without_queries(options.state),
         "Intervals": f"{100 * options.level:g}%",
     }
     page = html_report(quantifier, result, tally, facts)
     with replacing(options.report) as stream:
         stream.write(page.encode())
-
-
-def _shareable(path: str) -> str:
-    """A page gets passed around, and a URL may hold a password or a signature."""
-    return re.sub(r"(?<=://)[^/]*@|\?[^/]*=.*", "", path) if "://" in path else path
 
 
 def _covariance_rows(result: xr.Dataset, table: pd.DataFrame) -> list[list[Any]]:

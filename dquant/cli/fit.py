@@ -27,7 +27,7 @@ def run(options: Namespace) -> None:
         )
     scored = POSTERIORS in reference and (options.posteriors or FEATURES not in reference)
     classifier = options.classifier or ("precomputed" if scored else "default")
-    settings = dict(options.set) | {"nan_policy": options.nan_policy or "raise"}
+    settings = {"nan_policy": options.nan_policy or "raise"} | dict(options.set)
     if classifier != "default":
         if "estimator" not in quantifier.get_params():
             raise ValueError(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from dquant.archive import is_archive, read_header
+from dquant.archive import STATE_FILE, is_archive, read_header
 from dquant.checks import listing
 from dquant.cli.common import address, printable, running
 from dquant.display import Facts
@@ -17,7 +17,7 @@ from dquant.events.tally import Tally
 
 def run(options: Namespace) -> None:
     path = options.events[0]
-    saved = str(Path(path) / "state.dq") if (Path(path) / "state.dq").exists() else path
+    saved = str(Path(path) / STATE_FILE) if (Path(path) / STATE_FILE).exists() else path
     for name, value in _saved(saved) if is_archive(saved) else _events(options):
         print(printable(f"{name}: {value}"), flush=True)
 

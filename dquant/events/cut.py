@@ -58,6 +58,9 @@ class Cut:
         self.names = sorted({self._quoted.get(node.id, node.id) for node in used})
 
     def __call__(self, variables: Mapping[str, NDArray[Any]]) -> NDArray[np.bool_]:
+        # pandas' NA would make a comparison neither true nor false.
+        texts = {name: each for name, each in variables.items() if each.dtype == object}
+        variables = {**variables, **{n: np.where(pd.isna(t), np.nan, t) for n, t in texts.items()}}
         try:
             with np.errstate(all="ignore"):
                 passed = self._condition(self._tree, variables)
@@ -108,11 +111,12 @@ class Cut:
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](number(left), number(right))
             case ast.Call(func=ast.Name(id="bit"), args=[flags, place], keywords=[]):
-                return number(flags) // 2 ** number(place) % 2 == 1
+                return (number(flags).astype(np.int64) >> number(place)) & 1 == 1
             case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]):
                 if name not in _FUNCTIONS:
                     raise self._error(f"calls {name!r}, which is not among {listing(_FUNCTIONS)}")
-                return _FUNCTIONS[name](self._value(argument, variables))
+                given = np.asarray(self._value(argument, variables))
+                return _FUNCTIONS[name](number(argument) if given.dtype.kind in "biu" else given)
             case ast.Compare(
                 left=left,
                 ops=[ast.In() | ast.NotIn() as op],

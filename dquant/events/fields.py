@@ -94,11 +94,14 @@ class Selection:
 
 
 def utc_times(texts: Any, form: str, errors: Any) -> NDArray[Any]:
-    """Apart, because pandas 2 gives a time without an offset that of the time before it."""
+    """In two parts, as pandas 2 gives a time without an offset that of the time before it."""
     texts = pd.Series(texts, dtype=object)
-    zoned = texts.str.contains(r"\d:\d.*[Z+-]", na=False).to_numpy(bool)
+    zoned = texts.astype(str).str.contains(r"\d:\d.*[Z+-]", na=False).to_numpy(bool)
     times = np.empty(len(texts), "M8[ns]")
     for rows in (zoned, ~zoned):
         parsed = pd.to_datetime(texts[rows], format=form, utc=True, errors=errors)
-        times[rows] = parsed.dt.tz_convert(None).dt.as_unit("ns")
+        parsed = parsed.dt.tz_convert(None)
+        if errors == "coerce":
+            parsed = parsed.where(parsed.between("1678-01-01", "2262-01-01"))
+        times[rows] = parsed.dt.as_unit("ns")
     return times

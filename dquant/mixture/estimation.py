@@ -98,6 +98,7 @@ class Request:
         }
         weight = {WEIGHT: self.sample_weight} if isinstance(self.sample_weight, str) else {}
         roles, mentioned = {**address.roles, **weight}, mentioned_names(self.by, self.where)
+        mentioned += [name for q in quantifiers for name in mentioned_names(None, q._cut)]
         return replace(address, roles=roles, expected=expected, mentioned=mentioned)
 
 

@@ -54,6 +54,12 @@ class Frontend:
         if not isinstance(estimator, FrozenEstimator):
             scorer, priors = cross_fit(estimator, reference, cv, seed, **options)
             return replace(plain, scorer=scorer, priors=priors)
+        trained_on = getattr(estimator, "n_features_in_", plain.width)
+        if trained_on != plain.width:
+            raise ValueError(
+                f"The frozen classifier was trained on {trained_on} features, but the reference "
+                f"has {plain.width}. Pass the same columns."
+            )
         return replace(
             plain,
             scorer=Classifiers([estimator.estimator], reference.classes, seed),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from dquant.archive import read_archive, write_archive
+from dquant.archive import STATE_FILE, STATE_LOCK, read_archive, write_archive
 from dquant.atomic import UNFINISHED
 from dquant.engine import Ranges
 from dquant.engine.progress import progress_bar
@@ -24,7 +24,6 @@ from dquant.storage.ledger import FileLedger, SourceChanged, StoreLedger
 from dquant.storage.zarr_source import ZarrSource
 from dquant.urls import PathLike
 
-STATE_FILE = "state.dq"
 CHECKPOINT_SECONDS = 15.0  # The aim. A round may take four times as long and still lose little.
 FIRST_ROUND_EVENTS = 2**20
 GROWTH = 16
@@ -50,7 +49,7 @@ def incremental_tallies(
     jobs = None if isinstance(X, Address) else make_jobs(X)
     path = Path(folder).expanduser()
     path.mkdir(parents=True, exist_ok=True)
-    with FileLock(path / "lock"):  # The system frees it on a kill.
+    with FileLock(path / STATE_LOCK):  # The system frees it on a kill.
         for debris in path.glob(f".*{UNFINISHED}"):
             debris.unlink()
         state = RunState(path)

@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from dquant.checks import check_integer, listing
 from dquant.display import Facts, as_html, as_text
 from dquant.events.inputs import Events, as_reference, is_plain
-from dquant.events.schema import FEATURES, POSTERIORS
+from dquant.events.schema import FEATURES, LABEL, POSTERIORS
 from dquant.events.tally import Tally
 from dquant.matching.registry import as_loss
 from dquant.mixture.estimation import Request
@@ -121,7 +121,10 @@ class Quantifier(BaseEstimator):
         self._frontend = self._frontend.with_support(survey, intake)
         survey = self._frontend.apply(survey, intake)
         reference = representation._fit(events, intake, self._frontend.scorer, survey)
-        self.representation_, self._cut = representation, where if isinstance(where, str) else None
+        # A cut on the class alone shapes no class.
+        label = events.others[events.keys[LABEL].slot]
+        shaping = isinstance(where, str) and any(a is not label for a in events.others.values())
+        self.representation_, self._cut = representation, where if shaping else None
         self._matcher = Matcher.of(representation, loss, survey, reference)
         self.fingerprint_ = fingerprint(self, survey)
         return self

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from dquant.kernels.trees import leaf_sums
 from dquant.ratios.calibration import softmax_columns
 
+DENSE_EVENTS = 2048  # Of a sparse block, at a time.
 _NODE = np.dtype([("column", "i4"), ("threshold", "f8"), ("children", "i4", 2)])
 
 
@@ -25,7 +26,9 @@ class Trees:
     order: NDArray[np.intp]
 
     def __call__(self, values: Any) -> NDArray[np.float64]:
-        values = values.toarray() if hasattr(values, "nnz") else values
+        if hasattr(values, "nnz"):
+            tiles = range(0, max(values.shape[0], 1), DENSE_EVENTS)
+            return np.vstack([self(values[i : i + DENSE_EVENTS].toarray()) for i in tiles])
         with np.errstate(over="ignore"):
             values = values.astype(self.precision, copy=False)
         sums = leaf_sums(values, self.nodes, self.trees, self.leaves, self.start)

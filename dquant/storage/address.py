@@ -18,6 +18,8 @@ from dquant.storage.zarr_source import ZarrSource
 from dquant.table_options import TableOptions
 from dquant.urls import checked_url
 
+ZARR_MARKERS = (METADATA, ".zgroup", ".zarray")
+
 
 @dataclass(frozen=True)
 class Address:
@@ -83,4 +85,4 @@ def _is_zarr(source: Any) -> bool:
         return False
     fs, path = url_to_fs(url)
     fs.invalidate_cache()  # Another process may have written since.
-    return any(fs.exists(f"{path.rstrip('/')}/{key}") for key in (METADATA, ".zgroup", ".zarray"))
+    return any(fs.exists(f"{path.rstrip('/')}/{key}") for key in ZARR_MARKERS)

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 from fsspec import AbstractFileSystem, url_to_fs
 
 from dquant.checks import listing
-from dquant.urls import PathLike, checked_url
+from dquant.urls import PathLike, checked_url, without_queries
 
 FILE = "file"  # The variable that holds each event's file name, for those who ask for it.
 WHOLE_DIGEST_BYTES = 2**22  # Of a longer file, only evenly spaced windows are hashed.
@@ -52,8 +52,8 @@ class File:
 
     @property
     def name(self) -> str:
-        """Its absolute path or its URL, without a query, which may hold a signature."""
-        return self.fs.unstrip_protocol(self.path).partition("?")[0] if self.address else self.path
+        """Its absolute path or its URL, without a query."""
+        return without_queries(self.fs.unstrip_protocol(self.path)) if self.address else self.path
 
     @cached_property
     def real_name(self) -> str:
@@ -106,7 +106,10 @@ class File:
     def require_unchanged(self) -> None:
         fs = self.fs
         fs.invalidate_cache()
-        now = File.of(self.address, fs.info(self.path))
+        try:
+            now = File.of(self.address, fs.info(self.path))
+        except OSError:
+            raise OSError(f"{self.name} can no longer be read. Was it removed?") from None
         if (now.size, now.modified or now.touched) != (self.size, self.modified or self.touched):
             raise OSError(f"{self.name} changed while it was read. Run again once it is complete.")
 
@@ -125,7 +128,7 @@ def list_files(sources: PathLike | Sequence[PathLike]) -> list[File]:
 def _files_at(url: str) -> list[File]:
     fs, path = url_to_fs(url)
     fs.invalidate_cache()  # Another process may have written since.
-    address, shown = (url, url.partition("?")[0]) if "://" in url else ("", url)
+    address, shown = (url, without_queries(url)) if "://" in url else ("", url)
     path = path if address else os.path.normpath(path)
     base = path.rstrip("/").count("/") + 1
     if fs.exists(path):

@@ -90,7 +90,8 @@ class _Ingestion:
         self.events = xr.Dataset()
         if self.new:
             known = _key_dtypes(store, self.roles) if store else {}
-            address = replace(address, roles=self.roles, mentioned=list(known))
+            others = [name for name in known if name != self.roles.get(LABEL)]
+            address = replace(address, roles=self.roles, mentioned=others)
             self.events = address.open(self.new, (), known)
             self.plan = WritePlan(self.events, location, append, None, from_tables=True)
 

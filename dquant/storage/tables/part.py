@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dquant.storage.files import File
+from dquant.urls import without_queries
 
 TEXT, TIME = np.dtype(object), np.dtype("M8[ns]")
 
@@ -75,7 +76,9 @@ def naming(file: File) -> Iterator[None]:
         file.require_unchanged()
         if isinstance(error, TableError | PermissionError):
             raise
-        cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+        cause = (
+            " ".join(without_queries(str(error)).split())[:300].rstrip(".") or type(error).__name__
+        )
         raise TableError(
             f"Cannot read {file.name}: {cause}. If it is truncated or damaged, restore it or "
             "leave it out."
