@@ -15,6 +15,7 @@ SQUARED, HELLINGER, TOPSOE, PROBSYMM, LIKELIHOOD = range(5)
 
 MAX_STEPS = 500
 TOLERANCE = 1e-10  # On the change of the mixture, relative to the spread of the templates.
+START_TOLERANCE = 1e-4  # The same, for a point that only serves as a start.
 ZERO = 1e-12  # Smaller fractions are rounding error.
 MAX_BLOCK_STARTS = 32
 FEW_CLASSES = 8  # Up to here, descents are cheap enough to try from every start.
@@ -286,7 +287,9 @@ def _search(problem: Any, spread: Any, best: Any) -> bool:
     lowest, converged = _descend(problem, spread, best)
     if not rooted:
         return converged
-    mixture = np.empty(target.size)
+    mixture, rough = np.empty(target.size), np.empty(target.size)
+    for d in range(rough.size):
+        rough[d] = spread[d] * (START_TOLERANCE / TOLERANCE)
     n_block_starts = min(n_blocks, MAX_BLOCK_STARTS)
     disagree = False
     for candidate in range(n_block_starts + n):
@@ -300,8 +303,8 @@ def _search(problem: Any, spread: Any, best: Any) -> bool:
                 term,
                 False,
             )
-            _between(centre, centre, 0.0, start)
-            least, _ = _descend(alone, spread[low:high], start)
+            _between(best, centre, 0.05, start)
+            least, _ = _descend(alone, rough[low:high], start)
             # A root is nearly convex until it has doubled its own minimum.
             disagree |= 4 * least + 1e-20 < _loss(alone, best, mixture[low:high])
         else:
