@@ -63,6 +63,7 @@ def stores():
             layouts[layout](simulated(n), store := Path(folder, "run.zarr"))
             ours = lambda store=store: fitted.transform(dq.open_events(store))  # noqa: E731
             peer = {"dask-histogram": partial(dask_histograms, store, axes)}
+            ours()  # So that neither side pays for filling the page cache.
             row(f"60 bins of {n:.0e} x 8{layout}", ours, peer)
             if n == 10**8:
                 row("the same", ours, {"bare loop": partial(bare_loop, store, fitted)})
