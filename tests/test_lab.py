@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.error import HTTPError
@@ -92,8 +94,18 @@ def open_notebook(page, name):
     page.locator("#jp-main-statusbar").get_by_text("| Idle").wait_for()
 
 
+def first_run(page, item):
+    """A command that comes before the notebook is ready is ignored, so give it again."""
+    started = page.locator(".jp-InputPrompt", has_text=re.compile(r"\[(\*|\d+)\]"))
+    for _ in range(5):
+        choose(page, "Run", item)
+        with suppress(pytest.importorskip("playwright.sync_api").TimeoutError):
+            return started.first.wait_for(state="attached", timeout=20_000)
+    pytest.fail("No cell began to run.")
+
+
 def run_all(page, last_output):
-    choose(page, "Run", "Run All Cells")
+    first_run(page, "Run All Cells")
     errors = page.locator("[data-mime-type='application/vnd.jupyter.stderr']")
     last_output.or_(errors).first.wait_for(state="attached")
     assert errors.all_text_contents() == []
@@ -122,7 +134,7 @@ def test_nothing_is_served_without_the_token(lab, path):
 def test_a_notebook_runs_and_the_dashboard_shows_its_tasks(lab, page):
     open_notebook(page, "4_rare_signal")
     page.locator(".jp-CodeCell .cm-content", has_text="local_cluster").click()
-    choose(page, "Run", "Run All Above Selected Cell")
+    first_run(page, "Run All Above Selected Cell")
     choose(page, "Run", "Run Selected Cell")
     link = page.locator(".jp-OutputArea-output a", has_text="http://127.0.0.1:").inner_text()
 
