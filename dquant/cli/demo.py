@@ -1,5 +1,6 @@
 """`dquant demo`: the main job from end to end, on simulated events."""
 
+import logging
 import tempfile
 from argparse import Namespace
 from pathlib import Path
@@ -22,7 +23,8 @@ def run(options: Namespace) -> None:
     n_events = options.events
     with (
         tempfile.TemporaryDirectory(prefix="dquant-demo-") as folder,
-        local_cluster(min(CPU_COUNT, 4)) as cluster,
+        # A worker whose heartbeat crosses the shutdown would log a harmless traceback.
+        local_cluster(min(CPU_COUNT, 4), silence_logs=logging.CRITICAL) as cluster,
         Client(cluster),
         show_progress(),
     ):
