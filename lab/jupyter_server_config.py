@@ -4,7 +4,7 @@ from pathlib import Path
 
 import dask
 
-from dquant.clusters.config import KEEP_FREED_BLOCKS
+from dquant.clusters.starting import NANNY_SETTINGS
 
 c = get_config()  # noqa: F821
 
@@ -17,9 +17,4 @@ c.ServerApp.allow_root = True  # Containers often have no other user.
 dask.config.set(
     {"labextension.factory.module": "dquant", "labextension.factory.class": "local_cluster"}
 )
-dask.config.set(
-    {
-        f"distributed.nanny.pre-spawn-environ.{name}": value
-        for name, value in KEEP_FREED_BLOCKS.items()
-    }
-)
+dask.config.set(NANNY_SETTINGS)

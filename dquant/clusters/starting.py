@@ -18,7 +18,7 @@ from dquant.clusters.kubernetes import kubernetes_client
 
 CONNECT_SECONDS = 10
 
-_NANNY_SETTINGS = {
+NANNY_SETTINGS = {
     f"distributed.nanny.pre-spawn-environ.{name}": value
     for name, value in KEEP_FREED_BLOCKS.items()
 }
@@ -38,7 +38,7 @@ def local_cluster(n_workers: int | None = None, **options: Any) -> Any:
         "dashboard_address": PRIVATE_HTTP,
         "worker_dashboard_address": PRIVATE_HTTP,
     }
-    with dask.config.set(_NANNY_SETTINGS):
+    with dask.config.set(NANNY_SETTINGS):
         return LocalCluster(n_workers=n_workers, **{"threads_per_worker": 1, **loopback, **options})
 
 
@@ -94,7 +94,7 @@ def _local_client(config: ClusterConfig) -> Iterator[Any]:
     options = {"n_workers": config.adapt.get("minimum", 0)} if config.adapt else {}
     options["silence_logs"] = logging.CRITICAL  # The caller gets a task's error, and reports it.
     # The settings stay in force for workers that start later.
-    with dask.config.set(_NANNY_SETTINGS), local_cluster(**{**options, **config.options}) as local:
+    with dask.config.set(NANNY_SETTINGS), local_cluster(**{**options, **config.options}) as local:
         if config.adapt:
             local.adapt(**config.adapt)
         with Client(local) as client:

@@ -80,9 +80,8 @@ def rows_by_group(codes: NDArray[np.intp] | None, n_groups: int) -> list[Any]:
         return [slice(None)]
     ends = np.cumsum(np.bincount(codes, minlength=n_groups))
     # NumPy sorts short integers by radix.
-    return np.split(np.argsort(codes.astype(np.min_scalar_type(n_groups)), kind="stable"), ends)[
-        :-1
-    ]
+    order = np.argsort(codes.astype(np.min_scalar_type(n_groups)), kind="stable")
+    return np.split(order, ends)[:-1]
 
 
 def merge_indexes(*indexes: Any) -> tuple[Any, ...]:

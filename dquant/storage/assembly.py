@@ -80,9 +80,12 @@ def assemble(
     stored_labels = _feature_labels(source)
     for role, labels in (expected or {}).items():
         spelled = list(map(str, labels))
-        narrower = role == FEATURES and set(spelled) < set(stored_labels)
-        if spelled and role not in given and (narrower or role not in source.variables):
-            _require_expected(source, role, [] if narrower else spelled)
+        if not spelled or role in given:
+            continue
+        if role not in source.variables:
+            _require_expected(source, role, spelled)
+            given[role] = _labelled(spelled)
+        elif role == FEATURES and set(spelled) < set(stored_labels):
             given[role] = _labelled(spelled)
     wanted = {name for names in given.values() for name in names.values()}
     if wanted.difference(source.variables).intersection(stored_labels):
