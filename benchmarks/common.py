@@ -62,11 +62,11 @@ def settled(function, budget=0.25):
     return min(times)
 
 
-def extrapolated(function, n, start=500):
-    """The time of `function(n)`, from the line through two smaller sizes if n would be slow."""
+def extrapolated(function, n, start=500, most=np.inf):
+    """The time of `function(n)`. If n is slow or above `most`, from a line through two sizes."""
     points = [(size := min(start, n), settled(lambda: function(size)))]
-    while size < n and (len(points) < 2 or points[-1][1] < 0.2):
-        size = min(size * (2 if points[-1][1] > 0.2 else 8), n)
+    while size < min(n, most) and (len(points) < 2 or points[-1][1] < 0.2):
+        size = min(size * (2 if points[-1][1] > 0.2 else 8), n, most)
         points.append((size, settled(lambda size=size: function(size))))
     if size == n:
         return points[-1][1]

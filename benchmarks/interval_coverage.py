@@ -104,7 +104,7 @@ def estimate(quantifier, values, net, gross):
     )
     answers = Answers()
     answers.add(matched.counts, quantifier._matcher.full_estimates(matched, 1.959964))
-    return quantifier._result(answers)
+    return fitted(quantifier).result(answers)
 
 
 def trial(n_classes, kind, seed):

@@ -16,6 +16,21 @@ from scorequant import ratios as their_ratios
 import dquant as dq
 
 METHODS = [n for n in dq.mixture.__all__ if n not in ("Quantifier", "GKDEyML", "estimate")]
+FORMS = {  # Each gives events and their weights.
+    "float32": lambda X: (X.astype("f4"), None),
+    "float64": lambda X: (X, None),
+    "int32": lambda X: (X.astype("i4"), None),
+    "column-major": lambda X: (np.asfortranarray(X), None),
+    "pandas": lambda X: (pd.DataFrame(X), None),
+    "weights": lambda X: (X, 1 + X[:, 0] ** 2),
+}
+REPRESENTATIONS = {  # Each one's options, and the variable that it takes.
+    "HistogramRepresentation": ({"bins": (10, 20), "range": (-4, 4)}, "features"),
+    "DistanceRepresentation": ({}, "features"),
+    "KernelMeanRepresentation": ({"kernel": "linear"}, "features"),
+    "PredictionRepresentation": ({"method": "soft"}, "posteriors"),
+    "KDERepresentation": ({"bandwidth": 0.5}, "features"),
+}
 
 
 @cache
@@ -38,12 +53,30 @@ def methods():
         row(f"{title}, fit", partial(ours.fit, *known), fits or {"bare read": known[0].sum})
         small = {label: settled(partial(peer.predict, new[:500])) for label, peer in peers.items()}
         row(f"{title}, predict 500", partial(ours.predict, new[:500]), small or read)
-        large = {
-            label: extrapolated(lambda n, peer=peer, new=new: peer.predict(new[:n]), len(new))
-            for label, peer in peers.items()
-        }
-        taken = row(f"{title}, predict 1e5", partial(ours.predict, new), large or read)
+        large = predictions(peers, new) or read
+        taken = row(f"{title}, predict 1e5", partial(ours.predict, new), large)
         row(f"{title}, estimate 1e5", partial(ours.estimate, new), {"our predict": taken})
+
+
+def predictions(peers, X, n_events=None):
+    """The seconds that each peer takes for these events, or for `n_events` like them."""
+    return {
+        label: extrapolated(lambda n, p=peer: p.predict(X[:n]), n_events or len(X), most=len(X))
+        for label, peer in peers.items()
+    }
+
+
+def method_inputs():
+    """`predict` on 1e5 events of two classes. No peer takes weights, so they get none."""
+    for name, n_features in product(METHODS, (1, 8, 200)):
+        known, X = drawn(3000, 2, n_features, 1), drawn(10**5, 2, n_features)[0]
+        ours, peers = getattr(dq, name)().fit(*known), fitted_peers(name, 2, known)
+        times = predictions(peers, X) or {"bare read": settled(X.sum)}
+        for form in FORMS if n_features == 8 else ["float64"]:
+            given, weight = FORMS[form](X)
+            quick = min(times.values()) < 0.1  # A slower peer's time does not depend on the form.
+            beside = predictions(peers, np.asarray(given)) if peers and quick else times
+            row(f"{name}, 1e5 x {n_features}, {form}", partial(ours.predict, given, weight), beside)
 
 
 def boost(values, axes, weight=None, step=None):
@@ -65,16 +98,8 @@ def shapes():
     for n_features, n in product((1, 8, 200), (500, 10**5, 10**7)):
         n = min(n, 8 * 10**7 // n_features)
         X, (fitted, axes) = drawn(n, 2, n_features)[0], histograms_of(n_features)
-        forms = {
-            "float32": lambda X=X: X.astype("f4"),
-            "float64": lambda X=X: X,
-            "int32": lambda X=X: X.astype("i4"),
-            "column-major": lambda X=X: np.asfortranarray(X),
-            "pandas": lambda X=X: pd.DataFrame(X),
-            "weights": lambda X=X: X,
-        }
-        for form, make in forms.items():
-            given, weight = make(), 1 + X[:, 0] ** 2 if form == "weights" else None
+        for form, make in FORMS.items():
+            given, weight = make(X)
             peer = partial(boost, np.asarray(given), axes, weight)
             beside = {"boost-histogram": min(settled(partial(peer, s)) for s in (None, 2**14))}
             row(f"{n:.0e} x {n_features}, {form}", partial(fitted.transform, given, weight), beside)
@@ -102,57 +127,60 @@ def groups():
             row(f"{name}, 10,000 groups of 500, {order}", partial(ours.predict, X, by=key), loops)
 
 
-def representations():
-    (known, y), X = drawn(3000, seed=1), drawn(10**5)[0]
-    posteriors = dq.simulate(10**5, [0.4, 0.6]).posteriors.values.astype(float)
-    kinds = {
-        "HistogramRepresentation": {"bins": (10, 20), "range": (-4, 4)},
-        "DistanceRepresentation": {},
-        "KernelMeanRepresentation": {"kernel": "linear"},
-        "PredictionRepresentation": {"method": "soft"},
-        "KDERepresentation": {"bandwidth": 0.5},
-    }
-    for (name, options), n in product(kinds.items(), (500, 10**5)):
-        values = posteriors if name.startswith("Prediction") else X
-        reference = posteriors[:3000] if values is posteriors else known
-        ours, theirs = (
-            getattr(library, name)(**options).fit(reference, y)
-            for library in (dq, their_representations)
-        )
+def representation_pair(name, n_events):
+    """Our work on some events, and the seconds that mlquantify takes for so many."""
+    options, variable = REPRESENTATIONS[name]
+    events = dq.simulate(min(n_events, 10**5) + 3000, [0.4, 0.6]).compute()
+    values, y = events[variable].values.astype(float), events.label.values[:3000]
+    ours = getattr(dq, name)(**options).fit(events[variable][:3000].astype(float), y)
+    theirs = getattr(their_representations, name)(**options).fit(values[:3000], y)
+
+    def work(fitted, X):
+        if name != "KDERepresentation":
+            return fitted.transform(X)
         # mlquantify's KDE has no descriptor of a sample, so the class densities are compared.
-        work = (
-            (lambda r, X: [c.score_samples(X) for c in r.class_representations_])
-            if name.startswith("KDE")
-            else (lambda r, X: r.transform(X))
-        )
-        peer = extrapolated(lambda n, w=work, t=theirs, v=values: w(t, v[:n]), n)
-        row(f"{name}, {n:.0e}", partial(work, ours, values[:n]), {"mlquantify": peer})
+        return [np.asarray(each.score_samples(X)) for each in fitted.class_representations_]
+
+    peer = extrapolated(lambda n: work(theirs, values[-n:]), n_events, most=10**5)
+    return partial(work, ours), peer
 
 
-def ratios():
-    def scores(library, posteriors, priors, **options):
+def representations():
+    for (name, (_, variable)), n in product(REPRESENTATIONS.items(), (500, 10**5)):
+        ours, peer = representation_pair(name, n)
+        values = dq.simulate(n, [0.4, 0.6])[variable].values.astype(float)
+        row(f"{name}, {n:.0e}", partial(ours, values), {"mlquantify": peer})
+
+
+def ratio_works(posteriors):
+    """Our functions of posteriors, each with the seconds that scorequant takes on these."""
+    n, k = posteriors.shape
+    priors, weights = np.full(k, 1 / k), np.random.default_rng(0).random(n).astype(posteriors.dtype)
+
+    def scores(library, posteriors, **options):
         found = library.ratios_from_posteriors(posteriors, priors, **options)
         return library.MixtureParameterization(priors).scores(found, **options)
 
+    def closure(library, ratios, **options):
+        return library.ratio_closure_report(ratios, weights, **options)
+
     backends = [scorequant.ExecutionConfig(backend=name) for name in ("numpy", "jax")]
+    return {
+        name: (
+            partial(work, dq),
+            min(settled(partial(work, their_ratios, posteriors, execution=b)) for b in backends),
+        )
+        for name, work in (("ratios and scores", scores), ("closure", closure))
+    }
+
+
+def ratios():
     for (n, k), dtype in product(
-        ((500, 2), (10**5, 10), (10**5, 26), (4 * 10**6, 4)), ("f4", "f8")
+        ((500, 2), (10**5, 10), (10**5, 26), (4 * 10**6, 4)), ("float32", "float64")
     ):
-        rng = np.random.default_rng(0)
-        posteriors, priors = rng.dirichlet(np.ones(k), n).astype(dtype), np.full(k, 1 / k)
-        found, weights = posteriors * k, rng.random(n).astype(dtype)
-        for name, ours, theirs in (
-            (
-                "ratios and scores",
-                *(partial(scores, m, posteriors, priors) for m in (dq, their_ratios)),
-            ),
-            (
-                "closure",
-                *(partial(m.ratio_closure_report, found, weights) for m in (dq, their_ratios)),
-            ),
-        ):
-            peer = min(settled(partial(theirs, execution=backend)) for backend in backends)
-            row(f"{name}, {n:.0e} x {k} {np.dtype(dtype)}", ours, {"scorequant": peer})
+        posteriors = np.random.default_rng(0).dirichlet(np.ones(k), n).astype(dtype)
+        for name, (work, peer) in ratio_works(posteriors).items():
+            row(f"{name}, {n:.0e} x {k} {dtype}", partial(work, posteriors), {"scorequant": peer})
 
 
 def evaluation():
@@ -168,4 +196,4 @@ def evaluation():
         row(f"{name}, {n_classes} classes", ours, {"QuaPy": extrapolated(theirs, 1000, 4)})
 
 
-SECTIONS = methods, shapes, groups, representations, ratios, evaluation
+SECTIONS = methods, method_inputs, shapes, groups, representations, ratios, evaluation

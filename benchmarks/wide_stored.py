@@ -1,8 +1,6 @@
 """The sections of wide.py whose events are in stores and files."""
 
 import shutil
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -22,6 +20,7 @@ import uproot
 import xarray as xr
 from common import peak_megabytes, row, settled
 from distributed import Client
+from wide_interfaces import command, python
 from wide_memory import boost, drawn, histograms_of
 
 import dquant as dq
@@ -153,24 +152,17 @@ def scaling():
 
 
 def commands():
-    def run(*arguments):
-        return partial(
-            subprocess.run, [sys.executable, *arguments], check=True, capture_output=True
-        )
-
-    xarray = {"import xarray": run("-c", "import xarray")}
-    row("import dquant", run("-c", "import dquant"), xarray)
+    xarray = {"import xarray": python("-c", "import xarray")}
+    row("import dquant", python("-c", "import dquant"), xarray)
     with tempfile.TemporaryDirectory() as folder:
         X, y = drawn(3000, seed=1)
         table = pa.table([*X.T, y], [*(f"x{i}" for i in range(8)), "label"])
         pq.write_table(table, events := f"{folder}/events.parquet")
         dq.ingest(events, store := f"{folder}/events.zarr")
         model = f"{folder}/model.dq"
-        row(
-            "dquant fit on 3,000 events", run("-m", "dquant", "fit", events, "--out", model), xarray
-        )
+        row("dquant fit on 3,000 events", command("fit", events, "--out", model), xarray)
         for kind, path in (("Parquet", events), ("zarr", store)):
-            (estimate := run("-m", "dquant", "estimate", model, path))()
+            (estimate := command("estimate", model, path))()
             row(f"dquant estimate on 3,000 events, {kind}", estimate, xarray)
 
 

@@ -1,18 +1,20 @@
 """Checks of parameters and labels, shared by every layer."""
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
+from functools import cache
 from importlib import import_module
 from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 UNIT_SUM_TOLERANCE = 1e-5
 
 
-def unit_sum_tolerance(dtype: DTypeLike) -> float:
+@cache
+def unit_sum_tolerance(dtype: np.dtype[Any]) -> float:
     """How far from one a row of probabilities may sum, given how it is stored."""
     if np.dtype(dtype).kind != "f":
         return UNIT_SUM_TOLERANCE

@@ -178,7 +178,9 @@ def test_many_groups_are_taken_in_parts(chunks):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tallying, "CROWDED_BYTES", 2**18)
         patch.setattr(tallying, "PART_BYTES", 2**19)
-        patch.setattr(tallying, "SMALL_TALLY_BYTES", 0)
+        patch.setattr("dquant.representations.partial.SLAB_BYTES", 2**12)
+        patch.setattr("dquant.representations.partial.SLICE_EVENTS", 10)
+        patch.setattr("dquant.representations.partial.SMALL_TALLY_BYTES", 0)
         found = dq.estimate(given.chunk(event=chunks), methods, **options)
         tally = methods["a"].tally(given.chunk(event=chunks), **options)
     xr.testing.assert_allclose(found, expected[0], atol=1e-6)

@@ -1,8 +1,9 @@
 """Where events are cut into blocks, and blocks gathered into tasks."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from dquant.engine.columns import chunk_length
 Ranges = Sequence[tuple[int, int]]
 
 CHUNKS_PER_TASK = 8  # A task costs about 2 ms, as much as a chunk's work.
+SPLIT_FROM = 8  # This part of a chunk is worth a thread, however fast the function.
 MIN_TASKS, MAX_TASKS = 32, 8192
 
 
@@ -29,14 +31,33 @@ def common_length(arrays: Mapping[str, Any]) -> int:
     return int(next(iter(lengths.values())))
 
 
-def block_length(arrays: Collection[Any], worthwhile: int | None) -> int:
-    def row_bytes(array: Any) -> int:
-        stored = array.nnz // max(array.shape[0], 1) if hasattr(array, "nnz") else None
-        return array.dtype.itemsize * (stored or prod(array.shape[1:]))
+@dataclass(frozen=True)
+class Effort:
+    """What a function needs of its blocks, beyond what the size of their arrays says.
 
-    length = chunk_length(max(map(row_bytes, arrays)))
-    n_events = next(iter(arrays)).shape[0]
-    return min(length, max(worthwhile, n_events // 8)) if worthwhile else length
+    It holds `event_bytes` for each event. If it is slow, `worthwhile` events are worth a thread.
+    """
+
+    event_bytes: int = 0
+    worthwhile: int | None = None
+
+    def chunk_events(self, arrays: Iterable[Any]) -> int:
+        """The most events that a block should have."""
+        return chunk_length(max(self.event_bytes, *map(_row_bytes, arrays)))
+
+    def block_events(self, arrays: Iterable[Any], n_events: int) -> int:
+        """For arrays in memory: all events if they are few, or else equal shares in pairs."""
+        most = self.chunk_events(arrays)
+        least = min(self.worthwhile or most, most // SPLIT_FROM)
+        if n_events < 2 * least or n_events < 2:
+            return max(n_events, 1)
+        length = min(most, max(self.worthwhile or most, n_events // 8))
+        return ceil(n_events / (2 * ceil(n_events / length / 2)))
+
+
+def _row_bytes(array: Any) -> int:
+    stored = array.nnz // max(array.shape[0], 1) if hasattr(array, "nnz") else None
+    return array.dtype.itemsize * (stored or prod(array.shape[1:]))
 
 
 def chunk_pieces(bounds: NDArray[np.int64], ranges: Ranges | None) -> NDArray[np.int64]:

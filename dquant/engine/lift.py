@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from dquant.engine.columns import Column, column_behind, even_bounds
 from dquant.engine.cutting import (
+    Effort,
     Ranges,
-    block_length,
     chunk_bounds,
     chunk_pieces,
     common_length,
@@ -23,16 +23,13 @@ from dquant.engine.cutting import (
 from dquant.engine.execution import ExecutionConfig
 from dquant.engine.progress import compute, progress_bar, runs_on_threads
 from dquant.engine.threads import map_in_threads, one_native_thread
+from dquant.events.arrays import is_lazy
 from dquant.events.block import Block, EventError
 
 T = TypeVar("T")
 
 SPLIT_EVERY = 8  # Fixed, because the shape of the tree decides the last bits of a sum.
-_DEFAULTS = ExecutionConfig()
-
-
-def is_lazy(array: Any) -> bool:
-    return hasattr(array, "__dask_graph__")
+_DEFAULTS, _LIGHT = ExecutionConfig(), Effort()
 
 
 def reduce_blocks(
@@ -43,14 +40,13 @@ def reduce_blocks(
     label: str,
     execution: ExecutionConfig | None = None,
     bounds: Any = None,
-    block_events: int | None = None,
+    effort: Effort = _LIGHT,
     ranges: Ranges | None = None,
 ) -> T:
     """Apply `function` to every block of the arrays, and merge the results in event order.
 
     `function` sees at least one block, which may be empty. `bounds` fixes where blocks start and
-    end, from 0 to the number of events. Otherwise lazy arrays are read chunk by chunk. For slow
-    functions, `block_events` says how few events in memory are worth a thread of their own.
+    end, from 0 to the number of events. Otherwise lazy arrays are read chunk by chunk.
     `ranges` are the only events to read, of arrays that come straight from columns.
     """
     execution = execution or _DEFAULTS
@@ -58,21 +54,21 @@ def reduce_blocks(
     lazy = [array for array in arrays.values() if is_lazy(array)]
     if bounds is not None:
         block_events = max(n_events, 1)
+    elif lazy:
+        block_events = execution.chunk_events or effort.chunk_events(arrays.values())
+        bounds = chunk_bounds(lazy[0])
     else:
-        worthwhile = None if lazy else block_events
-        block_events = execution.chunk_events or block_length(arrays.values(), worthwhile)
-        if not lazy and n_events <= block_events:
+        block_events = execution.chunk_events or effort.block_events(arrays.values(), n_events)
+        if n_events <= block_events:
             return function(Block(0, arrays))
-        bounds = chunk_bounds(lazy[0]) if lazy else even_bounds(n_events, block_events)
+        bounds = even_bounds(n_events, block_events)
     job = _Reduction(function, merge, chunk_pieces(np.asarray(bounds), ranges), block_events)
     if not lazy:
         run = partial(job.run, lambda start, stop: _rows(arrays, start, stop))
         return _reduce_here(run, merge, task_spans(len(job.pieces)), label, execution)
     plan = _ColumnPlan.of(job, arrays)
     if plan and len(plan.spans) == 1 and runs_on_threads(execution.scheduler):
-        return _reduce_here(
-            plan.run, merge, plan.spans, label, execution
-        )  # A graph would cost more.
+        return _reduce_here(plan.run, merge, plan.spans, label, execution)  # A graph costs more.
     graph = _reduction_graph(job, plan, arrays, label)
     return compute(graph, execution.scheduler, label).item()
 
@@ -85,7 +81,7 @@ def map_blocks(
     dtype: DTypeLike,
     label: str,
     execution: ExecutionConfig | None = None,
-    block_events: int | None = None,
+    effort: Effort = _LIGHT,
 ) -> Any:
     """An (event, `width`) array, lazy if `array` is, filled by `function(rows, start, out)`."""
     execution = execution or _DEFAULTS
@@ -101,11 +97,11 @@ def map_blocks(
         )
     out = np.empty((n_events, width), dtype)
 
-    def fill(span: tuple[int, int]) -> None:
-        function(array[slice(*span)], span[0], out[slice(*span)])
+    def fill(start: int) -> None:
+        function(array[start : start + step], start, out[start : start + step])
 
-    bounds = even_bounds(n_events, execution.chunk_events or block_length([array], block_events))
-    list(map_in_threads(fill, list(pairwise(bounds.tolist())), execution))
+    step = execution.chunk_events or effort.block_events([array], n_events)
+    list(map_in_threads(fill, range(0, max(n_events, 1), step), execution))
     return out
 
 

@@ -1,10 +1,13 @@
 """Threads for in-memory input, and one native thread for each block."""
 
+import os
+import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -14,26 +17,39 @@ from dquant.engine.execution import SERIAL_SCHEDULERS, ExecutionConfig
 T = TypeVar("T")
 
 
+_THREAD_NAME = "dquant-block"
+
+
 def map_in_threads(
     function: Callable[[Any], T], items: Sequence[Any], execution: ExecutionConfig | None = None
 ) -> Iterator[T]:
     """Results in order, from as many threads as Dask's own scheduler would use."""
-    if len(items) == 1:
-        yield function(items[0])
+    # One of the pool's threads that waited for the others could wait for ever.
+    if len(items) == 1 or threading.current_thread().name.startswith(_THREAD_NAME):
+        yield from map(function, items)
         return
     import dask.system
 
-    serial = (
-        (execution and execution.scheduler) or dask.config.get("scheduler", None)
-    ) in SERIAL_SCHEDULERS
-    threads = 1 if serial else dask.config.get("num_workers", None) or dask.system.CPU_COUNT
+    scheduler = (execution and execution.scheduler) or dask.config.get("scheduler", None)
+    threads = dask.config.get("num_workers", None) or dask.system.CPU_COUNT
+    pool = _pool(1 if scheduler in SERIAL_SCHEDULERS else threads, os.getpid())
 
     def run(item: Any) -> T:
         with one_native_thread():
             return function(item)
 
-    with ThreadPoolExecutor(threads, "dquant") as pool:
-        yield from pool.map(run, items)
+    futures = deque(pool.submit(run, item) for item in items)
+    try:
+        while futures:
+            yield futures[0].result()
+            futures.popleft()
+    finally:
+        wait([future for future in futures if not future.cancel()])
+
+
+@cache  # Starting threads costs as much as a small job. A forked process needs its own.
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, _THREAD_NAME)
 
 
 class _BlasLimit:
@@ -60,9 +76,14 @@ class _BlasLimit:
 _BLAS_LIMIT = _BlasLimit()
 
 
-@cache
 def _libraries(api: str) -> ThreadpoolController:
-    return ThreadpoolController().select(user_api=api)
+    return _loaded_libraries(len(sys.modules))[api]
+
+
+@lru_cache(maxsize=1)  # Looking takes milliseconds, and only an import can load another.
+def _loaded_libraries(n_modules: int) -> dict[str, ThreadpoolController]:
+    found = ThreadpoolController()
+    return {api: found.select(user_api=api) for api in ("blas", "openmp")}
 
 
 @contextmanager

@@ -16,9 +16,10 @@ from dquant.evaluation.protocols import draw_samples
 from dquant.events.batch import Intake
 from dquant.events.inputs import Events, as_reference
 from dquant.events.schema import COMPONENT
-from dquant.mixture import Quantifier
+from dquant.mixture.fitted import Fitted
 from dquant.mixture.passes import most_likely
-from dquant.representations.likelihood import normalised
+from dquant.mixture.quantifier import Quantifier, fitted
+from dquant.representations.likelihood import LikelihoodRepresentation, normalised
 from dquant.representations.summation import Summation
 from dquant.representations.survey import Survey, survey_reference
 from dquant.representations.tallying import tally_events
@@ -56,7 +57,8 @@ def evaluate(
         return xr.concat(
             results, "method", data_vars=each, compat="equals", join="exact"
         ).assign_coords(method=list(quantifier))
-    pool = _scored_pool(quantifier, X, y, sample_weight)
+    own = fitted(quantifier)
+    pool = _scored_pool(own, X, y, sample_weight)
     samples = draw_samples(
         pool.codes,
         protocol,
@@ -71,7 +73,7 @@ def evaluate(
     for batch in _batches(samples, max(BATCH_VALUES // widest, 1)):
         rows, fractions = zip(*batch, strict=True)
         true += fractions
-        found.append(_solve(quantifier, pool.values, np.array(rows)))
+        found.append(_solve(own, pool.values, np.array(rows)))
     dims = ("sample", COMPONENT)
     result = xr.Dataset(
         {"true": (dims, np.array(true)), "fraction": (dims, np.vstack(found))},
@@ -85,31 +87,29 @@ def evaluate(
     )
 
 
-def _scored_pool(quantifier: Quantifier, X: Any, y: Any, sample_weight: Any) -> Survey:
+def _scored_pool(quantifier: Fitted, X: Any, y: Any, sample_weight: Any) -> Survey:
     """The pool after all the work that is done for each event alone."""
-    quantifier._check_fitted()
-    frontend, fitted = quantifier._frontend, quantifier.representation_
+    frontend, representation = quantifier.frontend, quantifier.matcher.representation
     events = as_reference(X, frontend.variable, y, sample_weight)
     intake = frontend.intake(events, quantifier.nan_policy)
     pool = survey_reference(
         events, quantifier.nan_policy, posteriors=intake.posteriors, keep_all=True, ordered=False
     )
-    label_order(pool.classes, quantifier.classes_, "The pool's classes")
+    label_order(pool.classes, quantifier.classes, "The pool's classes")
     values: Any = frontend.transform(pool.values, intake)
-    if not fitted._mergeable:
+    if isinstance(representation, LikelihoodRepresentation) and not quantifier.has_tally:
         parts = np.array_split(values, len(values) // 2048 + 1)
-        values = normalised(np.vstack(list(map_in_threads(fitted.densities, parts))))  # type: ignore[attr-defined]
+        values = normalised(np.vstack(list(map_in_threads(representation.densities, parts))))
     return replace(pool, values=values)
 
 
-def _solve(quantifier: Quantifier, values: NDArray[Any], rows: NDArray[np.intp]) -> NDArray[Any]:
-    matcher, fitted = quantifier._matcher, quantifier.representation_
-    if fitted._mergeable:
+def _solve(quantifier: Fitted, values: NDArray[Any], rows: NDArray[np.intp]) -> NDArray[Any]:
+    matcher = quantifier.matcher
+    if quantifier.has_tally:
         keys = np.repeat(np.arange(len(rows)), rows.shape[1])
         events = Events.keyed("pool", values.take(rows.ravel(), axis=0), None, "sample", keys)
-        [tally] = tally_events(
-            [(Summation(Intake.of(events, "raise"), None, fitted), events)], "pool"
-        )
+        summation = Summation(Intake.of(events, "raise"), None, matcher.representation)
+        [tally] = tally_events([(summation, events)], "pool")
         return matcher.point_estimates(matcher.match(tally))["fraction"]
 
     def solve(sample: NDArray[np.intp]) -> NDArray[np.float64]:

@@ -9,6 +9,10 @@ from numpy.typing import NDArray
 from dquant.checks import listing
 
 
+def is_lazy(array: Any) -> bool:
+    return hasattr(array, "__dask_graph__")
+
+
 def is_path(X: Any) -> bool:
     """Whether this names stored events: a path, a URL, or a list of them."""
     if isinstance(X, list | tuple) and X:
@@ -28,7 +32,7 @@ def table_values(table: pd.DataFrame) -> NDArray[Any]:
 
 
 def as_array(given: Any) -> Any:
-    if hasattr(given, "__dask_graph__"):
+    if is_lazy(given):
         if not hasattr(given, "chunks"):
             raise TypeError("Convert a Dask table with .to_dask_array(lengths=True) first.")
         return given
@@ -62,3 +66,10 @@ def as_matrix(X: Any, name: str) -> Any:
             f"its shape is {array.shape}."
         )
     return array
+
+
+def take_rows(values: Any, rows: NDArray[np.intp]) -> Any:
+    """`values[rows]`, for rows that ascend. NumPy indexes short rows slowly."""
+    if len(rows) == values.shape[0]:
+        return values
+    return values[rows] if hasattr(values, "nnz") else values.take(rows, axis=0)

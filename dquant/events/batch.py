@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dquant.checks import check_choice, label_order, unit_sum_tolerance
+from dquant.events.arrays import take_rows
 from dquant.events.block import Block, EventError
 from dquant.events.fields import Field, Selection
 from dquant.events.groups import Groups
@@ -34,19 +35,6 @@ class Batch:
 
     def __len__(self) -> int:
         return self.values.shape[0]
-
-    @classmethod
-    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
-        """Grouped batches that have been checked and omitted nothing, as one."""
-        if len(batches) == 1:
-            return batches[0]
-        weights = [batch.weight for batch in batches if batch.weight is not None]
-        return replace(
-            batches[0],
-            values=np.concatenate([batch.values for batch in batches]),
-            weight=np.concatenate(weights) if weights else None,
-            groups=Groups.joined([(batch.groups, len(batch)) for batch in batches]),
-        )
 
     def posteriors(self) -> NDArray[Any]:
         """The values, checked to be posteriors."""
@@ -120,7 +108,7 @@ class Intake:
         given, weight = block.arrays[self.name], block.arrays.get(WEIGHT)
         if groups.chosen is not None and not groups.chosen.all():
             rows = np.flatnonzero(groups.chosen)
-            given = given[rows] if hasattr(given, "nnz") else given.take(rows, axis=0)
+            given = take_rows(given, rows)
             weight = None if weight is None else weight[rows]
         batch = Batch(
             as_floats(self.arranged(given)),

@@ -2,11 +2,16 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from dquant.kernels.hashing import same_objects
+
+MOST_REPEATED = 2**17  # Distinct objects that are looked for by address.
 
 
 @dataclass(frozen=True)
@@ -42,13 +47,6 @@ class Groups:
         incomplete = bool(place.min(initial=0) < 0)
         return cls(index, place if incomplete or len(index) != 1 else None, incomplete)
 
-    @classmethod
-    def joined(cls, parts: list[tuple["Groups", int]]) -> "Groups":
-        """The groups of several runs of events, each given with its length."""
-        index, *places = merge_indexes(*(groups.index for groups, _ in parts))
-        codes = [own[groups.places(n)] for own, (groups, n) in zip(places, parts, strict=True)]
-        return cls(index, np.concatenate(codes), n_rejected=sum(g.n_rejected for g, _ in parts))
-
     def select(self, kept: NDArray[np.bool_]) -> "Groups":
         codes = None if self.codes is None else self.codes[kept]
         return Groups(self.index, codes, n_rejected=self.n_rejected)
@@ -79,9 +77,12 @@ def rows_by_group(codes: NDArray[np.intp] | None, n_groups: int) -> list[Any]:
     if codes is None or n_groups == 1:
         return [slice(None)]
     ends = np.cumsum(np.bincount(codes, minlength=n_groups))
-    # NumPy sorts short integers by radix.
-    order = np.argsort(codes.astype(np.min_scalar_type(n_groups)), kind="stable")
-    return np.split(order, ends)[:-1]
+    return np.split(np.argsort(short_codes(codes, n_groups), kind="stable"), ends)[:-1]
+
+
+def short_codes(codes: NDArray[np.intp], n_groups: int) -> NDArray[Any]:
+    """In as few bytes as will do. NumPy sorts short integers by radix."""
+    return codes.astype(np.min_scalar_type(n_groups))
 
 
 def merge_indexes(*indexes: Any) -> tuple[Any, ...]:
@@ -102,17 +103,31 @@ def merge_indexes(*indexes: Any) -> tuple[Any, ...]:
     return union.set_names(first.names), *np.split(codes, np.cumsum(list(map(len, indexes)))[:-1])
 
 
-def _factorize(name: Hashable, key: NDArray[Any]) -> tuple[NDArray[np.intp], pd.Index]:
+# A table with room for every event would not stay in cache.
+_distinct = partial(pd.factorize, size_hint=2**12)
+
+
+def coded(text: NDArray[Any]) -> Any:
+    """Keys that are sorted once and for all, so that each block handles only integers."""
+    try:
+        return pd.Categorical.from_codes(*_factorize(None, text), validate=False)
+    except (TypeError, ValueError):  # A cut may yet remove the events that are to blame.
+        return text
+
+
+def _factorize(name: Hashable, key: Any) -> tuple[NDArray[np.intp], pd.Index]:
+    if isinstance(key, pd.Categorical):
+        codes, present = _factorize(name, key.codes.astype(np.intp))
+        missing = int(len(present) > 0 and present[0] < 0)
+        return codes - missing, key.categories.take(present[missing:]).rename(name)
     if not key.dtype.isnative or key.dtype == np.float16:
         key = key.astype(np.float32 if key.dtype == np.float16 else key.dtype.newbyteorder("="))
     if key.dtype == object and len(key) > 1000:
         # Repeats are mostly one object, and addresses compare ten times as fast as text.
-        codes, addresses = pd.factorize(np.frombuffer(key.tobytes(), np.intp))
-        if len(addresses) < len(key) // 2:
-            examples = np.empty(len(addresses), np.intp)
-            examples[codes] = np.arange(len(key))
-            places, index = _factorize(name, key[examples])
-            return places[codes], index
+        same, firsts = same_objects(key, min(len(key) // 2, MOST_REPEATED))
+        if len(firsts):
+            places, index = _factorize(name, key[firsts])
+            return places.take(same), index
     # Keys such as run or day come in long runs, and one of each run stands for the rest.
     starts = None
     if key.dtype.kind != "O" and np.count_nonzero(key[1:1000] != key[:-1][:999]) < 100 < len(key):
@@ -120,8 +135,12 @@ def _factorize(name: Hashable, key: NDArray[Any]) -> tuple[NDArray[np.intp], pd.
     values = key if starts is None else key[starts]
     if values.dtype.kind == "f":
         values = np.where(np.isinf(values), np.nan, values)
-    codes, uniques = pd.factorize(values.astype(object) if key.dtype.kind in "UT" else values, True)
+    codes, uniques = _distinct(values.astype(object) if key.dtype.kind in "UT" else values)
     index = pd.Index(uniques, name=name).infer_objects()
-    if index.inferred_type.startswith("mixed"):
+    if index.dtype == object and index.inferred_type.startswith("mixed"):
         raise ValueError(f"{name!r} mixes values of different types. Convert them to one.")
+    index, order = index.sort_values(return_indexer=True)  # For text, far faster than NumPy.
+    ranks = np.full(len(order) + 1, -1)
+    ranks[order] = np.arange(len(order))
+    codes = ranks.take(codes)
     return (codes if starts is None else np.repeat(codes, np.diff(starts, append=len(key)))), index

@@ -1,7 +1,7 @@
 """One form for every kind of event input: NumPy, SciPy sparse, pandas, Dask and xarray."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -9,8 +9,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from dquant.checks import listing
-from dquant.events.arrays import as_matrix, as_numeric, is_path, table_values
+from dquant.events.arrays import as_matrix, as_numeric, is_lazy, is_path, table_values
 from dquant.events.fields import Field, Selection
+from dquant.events.groups import coded
 from dquant.events.lookup import Lookup, lists_names, per_event, variables
 from dquant.events.schema import (
     FEATURES,
@@ -21,6 +22,7 @@ from dquant.events.schema import (
 )
 
 GROUP = "group"
+MANY_EVENTS = 2**17  # Fewer are one block, or two.
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,7 @@ class Events:
 
 def is_plain(X: Any) -> bool:
     """Whether results go back as NumPy arrays rather than labelled ones."""
-    return not (
-        isinstance(X, xr.Dataset | xr.DataArray) or hasattr(X, "__dask_graph__") or is_path(X)
-    )
+    return not (isinstance(X, xr.Dataset | xr.DataArray) or is_lazy(X) or is_path(X))
 
 
 def as_events(
@@ -74,7 +74,16 @@ def as_events(
     else:
         given = [(GROUP, by)]
     wanted = () if columns is None else list(columns)
-    return _assemble(X, variable, sample_weight, given, where, wanted)
+    events = _assemble(X, variable, sample_weight, given, where, wanted)
+    if (
+        not given
+        or events.values.shape[0] < MANY_EVENTS
+        or any(map(is_lazy, events.arrays.values()))
+    ):
+        return events
+    plain = (key.slot for key in events.keys.values() if key.period is None)
+    text = {s: coded(events.others[s]) for s in plain if events.others[s].dtype.kind in "OUT"}
+    return replace(events, others={**events.others, **text})
 
 
 def as_reference(

@@ -110,6 +110,11 @@ def per_event(X: Any, given: Any, role: str) -> Any:
         given = given.data
     if isinstance(getattr(given, "dtype", None), pd.DatetimeTZDtype):
         given = pd.DatetimeIndex(given).tz_convert(None)
+    elif isinstance(getattr(given, "dtype", None), pd.StringDtype):
+        codes, words = pd.factorize(given, use_na_sentinel=False)
+        given = np.asarray(words, object)[
+            codes
+        ]  # One Python string for each value, not each event.
     array = as_array(given)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]

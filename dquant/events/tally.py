@@ -3,6 +3,9 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from math import prod
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -47,8 +50,35 @@ class Tally:
         return self.sums[name if name in self.sums else _UNWEIGHTED_AS[name]]
 
     def __add__(self, other: "Tally") -> "Tally":
-        if not isinstance(other, Tally):
-            return NotImplemented
+        return Tally.sum([self, other]) if isinstance(other, Tally) else NotImplemented
+
+    @staticmethod
+    def sum(parts: Sequence["Tally"]) -> "Tally":
+        """The same as adding them one by one, without the sums in between."""
+        first, *others = parts
+        if not others:
+            return first
+        for other in others:
+            first._require_alike(other)
+        shapes = {name: array.shape[1:] for part in parts for name, array in part.sums.items()}
+        if not all("products" in part.sums for part in parts):
+            shapes.pop("products", None)  # Of no use for a part of the events.
+        groups = first.groups
+        if groups is None or all(groups.equals(other.groups) for other in others):
+            sums = {name: reduce(add, (part[name] for part in parts)) for name in shapes}
+        else:
+            groups, *places = merge_indexes(*(part.groups for part in parts))
+            check_tally_size(len(groups), sum(map(prod, shapes.values())))
+            sums = {}
+            for name, shape in shapes.items():
+                dtype = np.result_type(*{part[name].dtype for part in parts})
+                sums[name] = np.zeros((len(groups), *shape), dtype)
+                for part, rows in zip(parts, map(as_slice, places), strict=True):
+                    sums[name][rows] += part[name]
+        left_out = sum(p.n_ungrouped for p in parts), sum(p.n_rejected for p in parts)
+        return Tally(sums, groups, first.fingerprint, *left_out)
+
+    def _require_alike(self, other: "Tally") -> None:
         if self.fingerprint != other.fingerprint:
             raise ValueError(
                 "These tallies come from differently fitted quantifiers, so their sums do not "
@@ -59,31 +89,6 @@ class Tally:
                 f"One tally is grouped by {self.by or 'nothing'}, the other by "
                 f"{other.by or 'nothing'}. Pass the same `by` to both."
             )
-        names, groups = {**self.sums, **other.sums}, self.groups
-        if "products" not in self.sums.keys() & other.sums.keys():
-            names.pop("products", None)  # Of no use for a part of the events.
-        if groups is None or other.groups is None or groups.equals(other.groups):
-            sums = {name: self[name] + other[name] for name in names}
-        else:
-            groups, ours, theirs = merge_indexes(groups, other.groups)
-            check_tally_size(len(groups), sum(array[:1].size for array in names.values()))
-            sums = {}
-            for name in names:
-                dtype = np.result_type(self[name], other[name])
-                sums[name] = np.zeros((len(groups), *self[name].shape[1:]), dtype)
-                sums[name][ours] = self[name]
-                sums[name][theirs] += other[name]
-        left_out = self.n_ungrouped + other.n_ungrouped, self.n_rejected + other.n_rejected
-        return Tally(sums, groups, self.fingerprint, *left_out)
-
-    @classmethod
-    def joined(cls, parts: Sequence["Tally"]) -> "Tally":
-        """The sum of tallies whose groups follow one another. The first counts what has none."""
-        first, *others = parts
-        if first.groups is None or not others:
-            return first
-        sums = {name: np.concatenate([part[name] for part in parts]) for name in first.sums}
-        return replace(first, sums=sums, groups=first.groups.append([p.groups for p in others]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Store the tally in one file, for `dq.load`."""
@@ -143,6 +148,11 @@ class Tally:
             return self
         sums = {name: array[rows] for name, array in self.sums.items()}
         return replace(self, sums=sums, groups=self.groups[rows])
+
+
+def as_slice(rows: NDArray[np.intp]) -> Any:
+    """Consecutive rows need no copy."""
+    return slice(rows[0], rows[-1] + 1) if len(rows) and (np.diff(rows) == 1).all() else rows
 
 
 def check_tally_size(n_groups: int, numbers_per_group: int) -> None:

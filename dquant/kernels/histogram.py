@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int32, int64, uint32, uint64
-from numpy.lib.stride_tricks import as_strided
+from numba import int32, int64, uint64
 from numpy.typing import NDArray
 
-from dquant.kernels.jit import RejectedValues, flat, inline, kernel
+from dquant.kernels.jit import RejectedValues, flat, inline, kernel, strided
 
 TILE_VALUES = 256  # Short enough that the next tile is fetched while this one is counted.
 SLOTS_PER_EDGE = 3
@@ -23,7 +22,6 @@ PLACE_BITS = 16
 MAX_DOUBT = 64  # Edges within this many places, apart by rounding alone, can share a slot.
 
 _PLACES = 1 << PLACE_BITS
-_CROWDED = -1 << 62  # Makes the sum negative in a slot with edges further apart.
 
 
 class _KeyMap(NamedTuple):
@@ -31,7 +29,7 @@ class _KeyMap(NamedTuple):
 
     origin: NDArray[Any]
     scale: NDArray[Any]
-    first: NDArray[np.int64]
+    first: NDArray[Any]
 
 
 class Binner:
@@ -58,10 +56,14 @@ class Binner:
         # A carry takes one step, past all of its slot's edges; `cell_of` turns steps into cells.
         cell_of = np.unique(first_cell[:-1])
         carry = (np.searchsorted(cell_of, below) + 1) * _PLACES - lowest
-        carry[apart >= MAX_DOUBT] += _CROWDED
+        # A slot whose edges are further apart leads to one more step, which is always in doubt.
+        crowded, beyond = apart >= MAX_DOUBT, len(cell_of) * _PLACES
+        carry[crowded], cell_of = beyond - starts[:-1][crowded], np.append(cell_of, 0)
         doubt = int(apart[apart < MAX_DOUBT].max()) + 1
         upper = np.concatenate([np.append(column, dtype.type(np.inf)) for column in edges])
-        self._tables = top, carry, doubt, cell_of, first_cell, upper
+        if starts[-1] + _PLACES < 2**31:  # Short tables stay in the fastest cache.
+            carry, firsts = carry.astype(np.int32), firsts.astype(np.uint32)
+        self._tables = top, carry, beyond, doubt, cell_of, first_cell, upper
         repeats = max(TILE_VALUES // len(edges), 1)
         terms = origins, scales, firsts
         self._by_row = _KeyMap(*(np.tile(term, (1, repeats)) for term in terms))
@@ -78,17 +80,13 @@ class Binner:
         """Counts or summed weights, as (weighting, group, cell)."""
         n_weightings, dtype = (1, "int64") if weights is None else (len(weights), "float64")
         out = np.zeros((n_weightings, n_groups, self._n_cells), dtype)
-        (n_events, width), size = values.shape, values.itemsize
-        by_column = values.strides[0] == size and values.strides[1] >= n_events * size
-        if values.flags.c_contiguous or not by_column or values.strides[1] % size:
-            runs = flat(values), 0, values.size, width, *self._by_row
-        else:  # Column-major, as pandas stores it: a transposed copy would cost more than binning.
-            stride = values.strides[1] // size
-            span = as_strided(values, ((width - 1) * stride + n_events,), (size,), writeable=False)
-            runs = span, stride, n_events, 1, *self._by_column
-        if not _count_runs(
-            *runs, self._tables, weights, None if codes is None else flat(codes), out
-        ):
+        span, down, across = strided(values)
+        if across == 1:
+            runs = span, 0, values.size, down, *self._by_row
+        else:
+            runs = span, across, len(values), 1, *self._by_column
+        codes = None if codes is None else flat(codes)
+        if not _count_runs(*runs, self._tables, weights, codes, out):
             raise RejectedValues
         return out
 
@@ -119,14 +117,14 @@ def _key(value: Any, origin: Any, scale: Any, top: Any) -> Any:
 
 
 @inline
-def _in_doubt(total: Any, doubt: Any) -> Any:
+def _in_doubt(total: Any, beyond: Any, doubt: Any) -> Any:
     """Negative if the carry cannot be trusted."""
-    return total | ((total & (_PLACES - 1)) - doubt)
+    return (beyond - 1 - total) | ((total & (_PLACES - 1)) - doubt)
 
 
 @inline
 def _step(total: Any) -> Any:
-    return uint32(total >> PLACE_BITS)
+    return uint64(total) >> uint64(PLACE_BITS)
 
 
 @kernel
@@ -151,13 +149,13 @@ def _count_runs(
     codes: Any,
     out: Any,
 ) -> bool:
-    cell_of = tables[3]
+    cell_of = tables[4]
     by_step = np.zeros(cell_of.size, np.int64)
     for r in range(len(origin)):
         run, terms = values[r * stride : r * stride + length], (origin[r], scale[r], first[r])
         if not _count(run, width, terms, tables, weights, codes, by_step, out):
             return False
-    for step in range(by_step.size if weights is None and codes is None else 0):
+    for step in range(cell_of.size if weights is None and codes is None else 0):
         out[0, 0, cell_of[step]] += by_step[step]
     return True
 
@@ -174,10 +172,10 @@ def _count(
     out: Any,
 ) -> bool:
     origin, scale, first = terms
-    top, carry, doubt, cell_of, first_cell, upper = tables
+    top, carry, beyond, doubt, cell_of, first_cell, upper = tables
     plain = weights is None and codes is None
-    keys, cells = np.empty(origin.size, np.int64), np.empty(origin.size, np.uint32)
-    totals = np.empty(origin.size, np.int64)
+    keys, cells = np.empty(origin.size, first.dtype), np.empty(origin.size, np.uint32)
+    totals = np.empty(origin.size, carry.dtype)
     for start in range(0, values.size, origin.size):
         tile = values[start : start + origin.size]
         finite, doubts = True, 0
@@ -195,9 +193,9 @@ def _count(
                 cells[i] = cell_of[_step(total)]
         # Apart, this is vector work; in the loop above it costs a third.
         for i in range(tile.size):
-            doubts |= _in_doubt(totals[i], doubt)
+            doubts |= _in_doubt(totals[i], beyond, doubt)
         for i in range(tile.size if doubts < 0 else 0):
-            if _in_doubt(totals[i], doubt) < 0:
+            if _in_doubt(totals[i], beyond, doubt) < 0:
                 slot = uint64(keys[i]) >> uint64(PLACE_BITS)
                 cell, last = uint64(first_cell[slot]), uint64(first_cell[slot + uint64(1)])
                 while cell < last:

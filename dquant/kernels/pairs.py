@@ -6,7 +6,8 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
-from dquant.kernels.jit import flat, inline, summing_kernel
+from dquant.kernels.jit import aligned_zeros, flat, inline, summing_kernel
+from dquant.kernels.vector import vector_exp
 
 # What is summed over the columns of a pair,
 SQUARES, ABSOLUTES, PRODUCTS = range(3)
@@ -52,21 +53,6 @@ def _operands(values: NDArray[Any], centres: NDArray[Any]) -> tuple[NDArray[Any]
 
 
 @inline
-def vector_exp(x: float) -> float:
-    """exp(x) for x <= 0, to 1e-13. The library's own cannot use vector registers."""
-    bounded = x if x > -700.0 else -700.0
-    power = np.floor(bounded * 1.4426950408889634 + 0.5)
-    r = bounded - power * 0.6931471805599453
-    r2 = r * r
-    high = (1 / 720 + r * (1 / 5040)) + r2 * (
-        (1 / 40320 + r * (1 / 362880)) + r2 * (1 / 3628800 + r * (1 / 39916800))
-    )
-    series = (1 + r) + r2 * ((1 / 2 + r * (1 / 6)) + r2 * ((1 / 24 + r * (1 / 120)) + r2 * high))
-    two_to_power = np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
-    return series * two_to_power if x > -700.0 else 0.0
-
-
-@inline
 def _four(measure: int, x: Any, c: Any) -> float:
     """Four columns' part of a pair's sum."""
     if measure == PRODUCTS:
@@ -82,9 +68,8 @@ def _pairs(
     rows: Any, columns: Any, measure: int, profile: int, scale: float, weights: Any, out: Any
 ) -> None:
     width, n_centres = columns.shape
-    # One buffer, aligned to a cache line, and loops of fixed length, which need no remainder.
-    buffer = np.zeros((width + _ROWS) * _TILE + 8)
-    buffer = buffer[8 - np.int64(buffer.ctypes.data) // 8 % 8 :]
+    # Loops of fixed length need no remainder.
+    buffer = aligned_zeros((width + _ROWS) * _TILE)
     s, tile = buffer[: _ROWS * _TILE], buffer[_ROWS * _TILE :]
     for first in range(0, n_centres, _TILE):
         size = min(_TILE, n_centres - first)

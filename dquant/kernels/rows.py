@@ -1,4 +1,4 @@
-"""Checks, extremes, hashes and grouped sums of the rows of a block."""
+"""Checks, extremes and grouped sums of the rows of a block."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ from dquant.kernels.jit import (
     UNROLLED_WIDTH,
     RejectedValues,
     flat,
-    inline,
     kernel,
     per_column,
     summing_kernel,
@@ -66,21 +65,6 @@ def put_rows(out: NDArray[np.float64], rows: NDArray[np.intp], values: NDArray[A
     if values.shape != (len(rows), out.shape[1]):
         raise ValueError(f"Expected shape {len(rows), out.shape[1]}; received {values.shape}.")
     _put_rows(out, rows, np.ascontiguousarray(values.T, np.float64))
-
-
-def hash_rows(values: Any, seed: int) -> NDArray[np.uint64]:
-    """A hash of each row's numbers, the same for any dtype and for sparse storage."""
-    out = np.zeros(values.shape[0], np.uint64)
-    keys = hash_positions(0, values.shape[1] + 1, seed)
-    if hasattr(values, "nnz"):
-        _hash_sparse(flat(values.data), values.indices, values.indptr, keys, out)
-    else:
-        _hash_dense(flat(values), keys, out)
-    return out
-
-
-def hash_positions(start: int, stop: int, seed: int) -> NDArray[np.uint64]:
-    return _hash_positions(start, stop, np.uint64(seed))
 
 
 @kernel
@@ -142,46 +126,3 @@ def _group_sums(values: Any, weight: Any, codes: Any, out: Any) -> None:
         scale = 1.0 if weight is None else weight[i]
         for j in range(width):
             sums[j] += scale * row[j]
-
-
-@inline
-def _mix(bits: Any) -> Any:
-    """The SplitMix64 finaliser."""
-    bits = (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> uint64(27))) * uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> uint64(31))
-
-
-@inline
-def _hash_value(value: Any, key: Any) -> Any:
-    """Zeros add nothing to a row's hash, which makes sparse and dense rows agree."""
-    bits = np.float64(value).view(np.uint64)
-    return _mix(bits ^ key) if value != 0 else uint64(0)
-
-
-@kernel
-def _hash_dense(values: Any, keys: Any, out: Any) -> None:
-    width = keys.size - 1
-    for i in range(out.size):
-        total = keys[width]
-        for j in range(width):
-            total += _hash_value(values[uint64(i * width + j)], keys[j])
-        out[i] = _mix(total)
-
-
-@kernel
-def _hash_sparse(values: Any, columns: Any, row_starts: Any, keys: Any, out: Any) -> None:
-    for i in range(out.size):
-        total = keys[-1]
-        for j in range(row_starts[i], row_starts[i + 1]):
-            total += _hash_value(values[j], keys[columns[j]])
-        out[i] = _mix(total)
-
-
-@kernel
-def _hash_positions(start: int, stop: int, seed: Any) -> Any:
-    out = np.empty(stop - start, np.uint64)
-    base = _mix(seed + uint64(1))
-    for i in range(out.size):
-        out[i] = _mix(base + uint64(start + i) * uint64(0x9E3779B97F4A7C15))
-    return out

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -57,20 +58,11 @@ class Divergence(Loss):
         return centred / np.where(mixture > 0, mixture, np.inf)
 
     def minimise(self, templates: Floats, targets: Floats, blocks: NDArray[Any]) -> Solution:
-        if self.term == simplex.SQUARED:  # The solver's tolerances suit entries of order one.
-            centre = templates.mean(axis=0)
-            scale = np.abs(templates - centre).max() or 1.0
-            templates, targets = (templates - centre) / scale, (targets - centre) / scale
-        elif self.term == simplex.LIKELIHOOD and (templates >= 0).all():
-            used = np.flatnonzero(targets.any(axis=0))  # A grid is mostly empty.
-            templates, targets, blocks = (
-                templates[:, used],
-                targets[:, used],
-                np.array([0, len(used)]),
-            )
-            return simplex.minimise(templates, targets, blocks, self.term, False, lift=False)
-        lift = self.term != simplex.SQUARED
-        return simplex.minimise(templates, targets, blocks, self.term, self.rooted, lift)
+        # A likelihood takes a negative count, such as a grid's, as it is.
+        lift = (
+            templates.min() < 0 if self.term == simplex.LIKELIHOOD else self.term != simplex.SQUARED
+        )
+        return simplex.minimise(templates, targets, blocks, self.term, self.rooted, bool(lift))
 
 
 LEAST_SQUARES = Divergence(simplex.SQUARED)
@@ -129,7 +121,10 @@ class Unadjusted(Loss):
 
     def minimise(self, templates: Floats, targets: Floats, blocks: NDArray[Any]) -> Solution:
         _require_one_entry_a_class("unadjusted", templates)
-        return LEAST_SQUARES.minimise(np.eye(len(templates)), targets, blocks)
+        return LEAST_SQUARES.minimise(_identity(len(templates)), targets, blocks)
+
+
+_identity = cache(np.eye)
 
 
 def _require_one_entry_a_class(name: str, templates: Floats) -> None:

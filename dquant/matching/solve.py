@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,40 +21,31 @@ class View:
     blocks: NDArray[np.intp]
 
     @classmethod
+    @cache
     def whole(cls, size: int) -> "View":
         return cls(np.arange(size), np.array([0, size]))
 
 
 def match(
-    loss: Loss,
-    views: Sequence[View],
-    templates: Floats,
-    targets: Floats,
-    variances: tuple[Floats, Floats] | None = None,
+    loss: Loss, templates: Floats, targets: Floats, variances: Sequence[Floats], view: View
 ) -> Solution:
-    """Each view's fractions as (view, group, class), and whether all converged in each group.
-
-    `variances` are those of the templates and the targets.
-    """
-    solutions = []
-    for view in views:
-        own = loss if variances is None else loss.given(*(v[:, view.entries] for v in variances))
-        solutions.append(
-            own.minimise(templates[:, view.entries], targets[:, view.entries], view.blocks)
-        )
-    fractions, converged = zip(*solutions, strict=True)
-    return np.array(fractions), np.all(converged, axis=0)
+    """The fractions by one view. `variances` of templates and targets are given if needed."""
+    arrays = [templates, targets, *variances]
+    if len(view.entries) < templates.shape[1]:
+        arrays = [array[:, view.entries] for array in arrays]
+    own = loss.given(*arrays[2:]) if variances else loss
+    return own.minimise(arrays[0], arrays[1], view.blocks)
 
 
 def median_of_views(fractions: Floats) -> Floats:
     """The median of each class over the first axis, brought back to the simplex."""
-    if len(fractions) == 1:
-        return fractions[0]
     ordered = np.sort(fractions, axis=0)
     median = ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]
-    # Views that share no class leave every median at zero.
-    median = np.where(median.any(axis=-1, keepdims=True), median, fractions.mean(axis=0))
-    return median / median.sum(axis=-1, keepdims=True)
+    totals = median.sum(axis=-1, keepdims=True)
+    if not totals.all():  # Views that share no class leave every median at zero.
+        median = np.where(totals != 0, median, fractions.mean(axis=0))
+        totals = median.sum(axis=-1, keepdims=True)
+    return median / totals
 
 
 def coarse_points(fractions: Floats, floor: Floats | float) -> Floats:

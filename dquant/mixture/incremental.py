@@ -13,9 +13,11 @@ from filelock import FileLock
 from dquant.archive import STATE_FILE, STATE_LOCK, read_archive, write_archive
 from dquant.atomic import UNFINISHED
 from dquant.engine import Ranges
+from dquant.engine.cutting import chunk_bounds
 from dquant.engine.progress import progress_bar
 from dquant.events.schema import WEIGHT
 from dquant.events.tally import Tally
+from dquant.representations.summation import effort_of
 from dquant.representations.tallying import Job, tally_events
 from dquant.storage.address import Address
 from dquant.storage.assembly import Origin, origin_of
@@ -110,7 +112,7 @@ class RunState:
         origins = _origins(arrays)
         self.require_same({"choice of columns": [_columns_read(job, origins) for job in jobs]})
         source: Any = next(iter(origins.values())).source
-        bounds = np.cumsum((0, *jobs[0][1].values.chunks[0]))
+        bounds = chunk_bounds(jobs[0][1].values)
         if isinstance(source, ZarrSource):
             variables = {name for origin in origins.values() for name in origin.stored}
             self.ledger = self.ledger_for("store").checked(source, variables, bounds[-1])
@@ -126,7 +128,7 @@ class RunState:
                 self.ledger.advance(source, int(bounds[-1]))
             self.save_if_changed()
             return
-        slow = min(summation.representation.block_events_ or 2**30 for summation, _ in jobs)
+        slow = effort_of([summation for summation, _ in jobs]).worthwhile or FIRST_ROUND_EVENTS
         with progress_bar(label, _length(remaining)) as bar:
             for ranges in _rounds(
                 remaining or [(0, 0)], bounds, min(FIRST_ROUND_EVENTS, 64 * slow)

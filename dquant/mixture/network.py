@@ -4,28 +4,35 @@ scikit-learn checks its input on every call and takes a softmax along short rows
 cost several times the arithmetic.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dquant.ratios.calibration import softmax_columns
+from dquant.kernels.network import Layer, Networks
 
-TILE_VALUES = 2**16
+DENSE_VALUES = 2**20  # Of a sparse block, at a time.
 
 
 @dataclass(frozen=True)
 class Network:
     """Affine layers with ReLU between them and a softmax at the end."""
 
-    layers: list[tuple[NDArray[np.float64], NDArray[np.float64]]]
+    layers: list[Layer]
     squash: tuple[NDArray[np.float64], NDArray[np.float64]] | None = None  # Centre, scale of asinh.
 
-    def __call__(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        step = TILE_VALUES // max(len(bias) for _, bias in self.layers) + 1
-        tiles = (values[first : first + step] for first in range(0, values.shape[0] or 1, step))
-        return np.hstack([self._forward(tile) for tile in tiles]).T
+    def __call__(self, values: Any) -> NDArray[np.float64]:
+        if not hasattr(values, "nnz"):
+            return compiled([self], 0)(values)
+        if self.squash is not None:
+            return densified(compiled([self], 0), values)
+        (weights, bias), *rest = self.layers
+        signal = values.astype(np.float64, copy=False) @ weights.T + bias
+        if not np.isfinite(signal).all():
+            raise OverflowError
+        return Networks([rest], [], len(bias), 0)(np.maximum(signal, 0) if rest else signal)
 
     def after(self, mean: Any, deviation: Any, squash: Any = None) -> "Network":
         """This network behind a standardisation, and perhaps a compression before that."""
@@ -34,16 +41,19 @@ class Network:
             [(weights, self.layers[0][1] - (weights * mean).sum(axis=1)), *self.layers[1:]], squash
         )
 
-    def _forward(self, values: Any) -> NDArray[np.float64]:
-        signal = values.astype(np.float64, copy=False).T  # Events along rows make long loops.
-        if self.squash is not None:
-            centre, scale = self.squash
-            signal = signal.toarray() if hasattr(signal, "nnz") else signal
-            signal = np.arcsinh(np.subtract(signal, centre[:, None], order="C") / scale[:, None])
-        for depth, (weights, bias) in enumerate(self.layers):
-            signal = weights @ (np.maximum(signal, 0, out=signal) if depth else signal)
-            signal += bias[:, None]
-        return softmax_columns(signal)
+
+def compiled(networks: list[Network], seed: int) -> Networks:
+    """The folds' networks as one function of dense events."""
+    squashes = [network.squash for network in networks if network.squash is not None]
+    width = networks[0].layers[0][0].shape[1]
+    return Networks([network.layers for network in networks], squashes, width, seed)
+
+
+def densified(score: Callable[[NDArray[Any]], NDArray[Any]], values: Any) -> NDArray[np.float64]:
+    """The scores of sparse events, from a function of dense ones."""
+    step = DENSE_VALUES // values.shape[1] + 1
+    tiles = range(0, max(values.shape[0], 1), step)
+    return np.vstack([score(values[first : first + step].toarray()) for first in tiles])
 
 
 def as_network(model: Any, order: Any = slice(None)) -> Network | None:
@@ -63,10 +73,8 @@ def as_network(model: Any, order: Any = slice(None)) -> Network | None:
         scaler, model = model[0], model[1]
     # Before scikit-learn 1.8, liblinear and multi_class could make a one-against-rest model.
     if type(model) is LogisticRegression:
-        if model.solver == "liblinear" or getattr(model, "multi_class", "") in (
-            "ovr",
-            "multinomial",
-        ):
+        scheme = getattr(model, "multi_class", None)
+        if model.solver == "liblinear" or scheme in ("ovr", "multinomial"):
             return None
         layers = [(model.coef_, model.intercept_)]
     elif type(model) is MLPClassifier and model.activation == "relu":

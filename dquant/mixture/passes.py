@@ -20,12 +20,14 @@ from dquant.events.groups import merge_indexes, rows_by_group
 from dquant.events.inputs import Events
 from dquant.events.tally import Tally, check_tally_size
 from dquant.kernels import simplex
-from dquant.kernels.rows import hash_positions, require_finite
+from dquant.kernels.hashing import hash_positions
+from dquant.kernels.quadratic import newton_step
+from dquant.kernels.rows import require_finite
 from dquant.matching.losses import Solution
 from dquant.mixture.solution import Matched
 from dquant.ratios import scores_from_components
 from dquant.representations.likelihood import LikelihoodRepresentation, normalised
-from dquant.representations.summation import Summation
+from dquant.representations.summation import Summation, effort_of
 
 PILOT_VALUES = 2**23  # Densities held in memory: 64 MiB.
 MAX_PASSES = 40
@@ -40,9 +42,7 @@ def maximise_likelihood(summation: Summation, events: Events, label: str) -> Mat
     n_classes = len(representation.classes_)
     rate = PILOT_VALUES / n_classes / max(events.values.shape[0], 1)
     work = _Work(summation, representation, rate)
-    read = partial(
-        reduce_blocks, arrays=events.arrays, label=label, block_events=representation.block_events_
-    )
+    read = partial(reduce_blocks, arrays=events.arrays, label=label, effort=effort_of([summation]))
     pilot = read(partial(work.feed, work.pilot), _Pilot.merge)
     counts = pilot.counts
 
@@ -58,23 +58,24 @@ def maximise_likelihood(summation: Summation, events: Events, label: str) -> Mat
         return replace(counts, sums={**counts.sums, **{name: sums[name] for name in kept}})
 
     fractions, converged = pilot.solve(n_classes)
+    filled = counts["weight"] > 0
     if rate >= 1:
-        return Matched(counts, fractions, converged, sums_at)
+        return Matched(counts, fractions, converged & filled, sums_at)
     # A class that the sample missed starts at about one event of the sample.
     fractions += 0.5 / (1 + np.bincount(pilot.codes, minlength=len(fractions)))[:, None]
     fractions /= fractions.sum(axis=1, keepdims=True)
-    converged = ~(counts["weight"] > 0)
+    converged = ~filled
     for _ in range(MAX_PASSES):
         if converged.all():
             break
         sums = sum_over_events(_newton_terms, fractions)
         for group in np.flatnonzero(~converged):
             start = fractions[group].copy()
-            goal = simplex.newton_step(-sums["score"][group], sums["information"][group], start)
+            goal = newton_step(-sums["score"][group], sums["information"][group], start)
             converged[group] = (np.abs(goal - start) <= STEP_TOLERANCE * goal + simplex.ZERO).all()
             steep = sums["steepest"][group]
             fractions[group] = goal if converged[group] else _damped(start, goal, steep)
-    return Matched(counts, fractions, converged, sums_at)
+    return Matched(counts, fractions, converged & filled, sums_at)
 
 
 def most_likely(densities: NDArray[Any], weights: NDArray[Any]) -> tuple[NDArray[Any], bool]:

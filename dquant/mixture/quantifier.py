@@ -14,10 +14,10 @@ from dquant.events.schema import FEATURES, LABEL, POSTERIORS
 from dquant.events.tally import Tally
 from dquant.matching.registry import as_loss
 from dquant.mixture.estimation import Request
+from dquant.mixture.fitted import Fitted, fingerprint
 from dquant.mixture.frontend import Frontend
-from dquant.mixture.identity import facts, fingerprint
 from dquant.mixture.result import Answers, labelled
-from dquant.mixture.solution import Matched, Matcher
+from dquant.mixture.solution import Matcher
 from dquant.mixture.training import linear_classifier
 from dquant.representations.base import BaseRepresentation, require_dense
 from dquant.representations.survey import Survey, survey_reference
@@ -126,7 +126,7 @@ class Quantifier(BaseEstimator):
         shaping = isinstance(where, str) and any(a is not label for a in events.others.values())
         self.representation_, self._cut = representation, where if shaping else None
         self._matcher = Matcher.of(representation, loss, survey, reference)
-        self.fingerprint_ = fingerprint(self, survey)
+        self.fingerprint_ = fingerprint(self._frontend, representation, survey)
         return self
 
     def predict(
@@ -165,7 +165,7 @@ class Quantifier(BaseEstimator):
         the noise of the reference as well as the sample's. With a `state` folder, only events
         that no earlier call has counted are read; the result still covers all.
         """
-        return estimates([self], Request(X, sample_weight, by, where, state), level)[0]
+        return Request(X, sample_weight, by, where, state).estimates([fitted(self)], level)[0]
 
     def tally(
         self,
@@ -177,21 +177,20 @@ class Quantifier(BaseEstimator):
         state: PathLike | None = None,
     ) -> Tally:
         """The raw sums of one pass. Tallies merge with `+`, and `solve` turns one into a result."""
-        return Request(X, sample_weight, by, where, state).tallies([self])[0]
+        return Request(X, sample_weight, by, where, state).tallies([fitted(self)])[0]
 
     def save(self, path: PathLike) -> None:
         """Store the fitted quantifier in one file, without pickle, for `dq.load`."""
         from dquant.mixture.persistence import save_quantifier
 
-        self._check_fitted()
+        fitted(self)
         save_quantifier(self, path)
 
     def solve(self, tally: Tally, *, level: float = 0.95) -> xr.Dataset:
         """The result of `estimate`, from a tally and without reading events."""
-        z, answers = normal_quantile(level), Answers()
-        matched = self._match_tally(tally)
-        answers.add(matched.counts, self._matcher.full_estimates(matched, z))
-        return self._result(answers)
+        z, own, answers = normal_quantile(level), fitted(self), Answers()
+        answers.add(tally, own.matcher.full_estimates(own.match(tally), z))
+        return own.result(answers)
 
     def difference(
         self,
@@ -209,33 +208,21 @@ class Quantifier(BaseEstimator):
         `X` is a grouped tally, or events to group `by`. Groups share the reference, whose noise
         mostly cancels here; combining their own intervals would overstate the error.
         """
-        z = normal_quantile(level)
-        self._check_fitted()
+        z, own = normal_quantile(level), fitted(self)
         request = Request(X, sample_weight, by, where)
-        if isinstance(X, Tally) or self.representation_._mergeable:
-            tally = X if isinstance(X, Tally) else request.tallies([self])[0]
-            matched = self._match_tally(tally.select(tally.positions([first, second])))
+        if isinstance(X, Tally) or own.has_tally:
+            tally = X if isinstance(X, Tally) else request.tallies([own])[0]
+            matched = own.match(tally.select(tally.positions([first, second])))
         else:
-            [(_, matched)] = request.matches([self])
+            [(_, matched)] = request.matches([own])
         pair = matched.counts.positions([first, second])
-        for status in self._matcher.point_estimates(matched)["status"][pair]:
-            self._require_answer(status)
-        if not self._matcher.loss.adjusts:
-            raise ValueError(f"{type(self).__name__} gives no intervals. Use an adjusting method.")
-        model = self._matcher.error_model
+        for status in own.matcher.point_estimates(matched)["status"][pair]:
+            own.require_answer(status)
+        if not own.matcher.loss.adjusts:
+            raise ValueError(f"{own.name} gives no intervals. Use an adjusting method.")
+        model = own.matcher.error_model
         found = model.difference(matched.counts, matched.solved, matched.sums_at, pair, z)
         return labelled({name: values[None] for name, values in found.items()}, None, self.classes_)
-
-    def _match_tally(self, tally: Tally) -> Matched:
-        self._check_fitted()
-        if not isinstance(tally, Tally):
-            raise TypeError(f"solve takes a Tally; received {type(tally).__name__}. Use estimate.")
-        if tally.fingerprint != self.fingerprint_:
-            raise ValueError(
-                "This tally comes from a differently fitted quantifier. Solve it with the one "
-                "that made it, or tally the events again."
-            )
-        return self._matcher.match(tally)
 
     def _survey(self, events: Events, *, keep_all: bool = False) -> Survey:
         size = None if self.max_train is None else check_integer("max_train", self.max_train, 2)
@@ -273,55 +260,16 @@ class Quantifier(BaseEstimator):
     def _default_classifier(self, reference: Survey) -> Any:
         return linear_classifier(reference)
 
-    def _frontend_for(self, scored: bool) -> Frontend:
-        self._check_fitted()
-        if scored and self._frontend.scorer is None:
-            raise ValueError("This fit used a feature and no classifier. Call predict.")
-        return Frontend.for_posteriors(self.classes_) if scored else self._frontend
-
-    def _result(self, answers: Answers) -> xr.Dataset:
-        result = labelled(answers.variables(), answers.groups(), self.classes_)
-        result.attrs = answers.left_out | {
-            "unidentifiable": self.classes_[self._matcher.confounded].tolist()
-        }
-        return result
-
     def _predict(self, request: Request) -> Any:
-        answers = Answers()
-        for _, matched in request.matches([self]):
-            answers.add(matched.counts, self._matcher.point_estimates(matched))
+        own, answers = fitted(self), Answers()
+        for _, matched in request.matches([own]):
+            answers.add(matched.counts, own.matcher.point_estimates(matched))
         solved, groups = answers.variables(), answers.groups()
         if groups is None:
-            self._require_answer(str(solved["status"][0]))
+            own.require_answer(solved["status"].item())
             if is_plain(request.X):
                 return solved["fraction"][0]
         return labelled({"fraction": solved["fraction"]}, groups, self.classes_)["fraction"]
-
-    def _require_tally(self) -> None:
-        self._check_fitted()
-        if not self.representation_._mergeable:
-            raise ValueError(
-                f"This {type(self).__name__} has no tally, and so keeps no state: it takes a few "
-                "passes over the events. A likelihood is a tally only with two or three classes, "
-                "a Gaussian kernel and exact=False. Call estimate with no state, or use a method "
-                "such as AutoQuantifier."
-            )
-
-    def _require_answer(self, status: str) -> None:
-        if status == "empty":
-            raise ValueError("The sample is empty: it needs events of positive total weight.")
-        if status == "unidentifiable":
-            raise ValueError(
-                f"The classes {listing(self.classes_[self._matcher.confounded])} are "
-                "unidentifiable: this representation does not tell them apart. Merge them, or use "
-                "a richer one. `estimate` still gives the fractions of the other classes."
-            )
-        if status == "not_converged":
-            raise ValueError("The search for the fractions did not converge. Try another loss.")
-
-    def _check_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"Call fit on this {type(self).__name__} first.")
 
     def __str__(self) -> str:
         return as_text(" ".join(repr(self).split()), self._facts())
@@ -333,7 +281,7 @@ class Quantifier(BaseEstimator):
         return {"text/plain": str(self), "text/html": self._repr_html_()}
 
     def _facts(self) -> Facts:
-        return facts(self)
+        return fitted(self).facts() if self.__sklearn_is_fitted__() else iter(())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fingerprint_")
@@ -357,11 +305,15 @@ class ClassifierQuantifier(Quantifier):
         return True
 
 
-def estimates(quantifiers: list[Quantifier], request: Request, level: float) -> list[xr.Dataset]:
-    z, answers = normal_quantile(level), [Answers() for _ in quantifiers]
-    for place, matched in request.matches(quantifiers):
-        answers[place].add(matched.counts, quantifiers[place]._matcher.full_estimates(matched, z))
-    return list(map(Quantifier._result, quantifiers, answers))
+def fitted(quantifier: Quantifier) -> Fitted:
+    """What `fit` made of the quantifier."""
+    name = type(quantifier).__name__
+    if not isinstance(quantifier, Quantifier):
+        raise TypeError(f"Expected a fitted quantifier; received {name}.")
+    if not quantifier.__sklearn_is_fitted__():
+        raise NotFittedError(f"Call fit on this {name} first.")
+    parts = quantifier._frontend, quantifier._matcher, quantifier._cut, quantifier.fingerprint_
+    return Fitted(name, *parts, quantifier.nan_policy)
 
 
 def is_precomputed(estimator: Any) -> bool:

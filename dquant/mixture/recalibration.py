@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dquant.kernels.hashing import fold_of
 from dquant.mixture.perceptron import Perceptron
-from dquant.mixture.scoring import Classifiers, fold_of
+from dquant.mixture.scoring import Classifiers
 from dquant.mixture.training import cross_fit
 from dquant.ratios.calibration import Calibration, fit_calibration, log_posteriors
 from dquant.representations.survey import Survey

@@ -1,6 +1,7 @@
 """Posteriors for a block of events, from classifiers."""
 
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import cloudpickle
@@ -11,23 +12,18 @@ import sklearn
 from numpy.typing import NDArray
 
 from dquant.checks import label_order
+from dquant.events.arrays import take_rows
 from dquant.events.batch import Batch
+from dquant.kernels.hashing import fold_of, hash_rows
 from dquant.kernels.jit import RejectedValues
-from dquant.kernels.rows import hash_rows, put_rows, require_finite, require_posteriors
-from dquant.kernels.softmax import linear_softmax
-from dquant.mixture.network import Network, as_network
+from dquant.kernels.network import Networks
+from dquant.kernels.rows import put_rows, require_finite, require_posteriors
+from dquant.mixture.network import Network, as_network, compiled
 from dquant.mixture.trees import Trees, as_trees
 from dquant.representations.survey import Survey
 
-TILE_VALUES = 2**17  # For networks, whose steps should stay in a core's cache.
 KNOWN_EVENTS = 64
 WIDEST_FOR_TREES = 1000  # Wider events are mostly sparse.
-SMALL_LINEAR_MODEL = 256
-
-
-def fold_of(hashes: NDArray[np.uint64], n_folds: int) -> NDArray[np.uint8]:
-    """From the low bits, since the high ones order the reference sample."""
-    return ((hashes & np.uint64(0xFFFFFFFF)) * np.uint64(n_folds) >> np.uint64(32)).astype(np.uint8)
 
 
 class Classifiers:
@@ -41,7 +37,7 @@ class Classifiers:
         self.classes, self.seed, self.name = classes, seed, type(models[0]).__name__
         self.orders = [label_order(m.classes_, classes, "The classifier's classes") for m in models]
         self.models = list(map(_as_arrays, models, self.orders))
-        self.linear, self.library_version = _stacked(self.models), sklearn.__version__
+        self.library_version = sklearn.__version__
         # Cross-fitted models follow from their settings and sample; a frozen one is itself.
         origin = repr(models[0].get_params()) if models[1:] else cloudpickle.dumps(self.models[0])
         self.fingerprint = joblib.hash((self.name, origin, len(models), seed))
@@ -59,40 +55,38 @@ class Classifiers:
         except (AttributeError, TypeError, ValueError):
             return False
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_networks"}
+
     def __call__(self, batch: Batch) -> NDArray[np.float64]:
-        require_finite(batch.values)
         return self.score(batch.values)
 
     def score(self, values: Any) -> NDArray[np.float64]:
-        if self.linear is None or hasattr(values, "nnz"):
+        """Raises `RejectedValues` unless `values` are finite."""
+        with suppress(OverflowError):
+            if self._networks is not None and not hasattr(values, "nnz"):
+                return self._networks(values)
+            require_finite(values)
             posteriors = self._score_by_fold(values)
-        else:
-            folds = fold_of(hash_rows(values, self.seed), len(self.models))
-            posteriors = linear_softmax(values, folds, *self.linear)
-        try:
-            require_posteriors(posteriors, 1e-3)
-        except RejectedValues:
-            raise ValueError(
-                f"{self.name} gave something other than class probabilities for finite events. "
-                "Check its predict_proba, and look for extreme features."
-            ) from None
-        return posteriors
+            with suppress(RejectedValues):
+                require_posteriors(posteriors, 1e-3)
+                return posteriors
+        raise ValueError(
+            f"{self.name} gave something other than class probabilities for finite events. "
+            "Check its predict_proba, and look for extreme features."
+        )
+
+    @cached_property
+    def _networks(self) -> Networks | None:
+        alike = all(isinstance(model, Network) for model in self.models)
+        return compiled(self.models, self.seed) if alike else None
 
     def _score_by_fold(self, values: Any) -> NDArray[np.float64]:
-        n_events, width = values.shape
-        fast = isinstance(self.models[0], Network) and not hasattr(values, "nnz")
-        step = max(TILE_VALUES // max(width, len(self.classes)), 1024) if fast else max(n_events, 1)
-        posteriors = np.empty((n_events, len(self.classes)))
-        for first in range(0, n_events, step):
-            tile, out = values[first : first + step], posteriors[first : first + step]
-            if len(self.models) == 1:
-                out[:] = self._predict(0, tile)
-                continue
-            folds = fold_of(hash_rows(tile, self.seed), len(self.models))
-            for fold in range(len(self.models)):
-                if len(rows := np.flatnonzero(folds == fold)):
-                    part = tile[rows] if hasattr(tile, "nnz") else tile.take(rows, axis=0)
-                    put_rows(out, rows, self._predict(fold, part))
+        posteriors = np.empty((values.shape[0], len(self.classes)))
+        folds = fold_of(hash_rows(values, self.seed), len(self.models))
+        for fold in range(len(self.models)):
+            if len(rows := np.flatnonzero(folds == fold)):
+                put_rows(posteriors, rows, self._predict(fold, take_rows(values, rows)))
         return posteriors
 
     def _predict(self, fold: int, values: Any) -> NDArray[Any]:
@@ -108,7 +102,7 @@ def _as_arrays(model: Any, order: NDArray[np.intp]) -> Any:
     if network := as_network(model, order):
         return network
     with suppress(AttributeError, ValueError):
-        if (trees := as_trees(model, order)) and model.n_features_in_ <= WIDEST_FOR_TREES:
+        if model.n_features_in_ <= WIDEST_FOR_TREES and (trees := as_trees(model, order)):
             # Events drawn from the thresholds reach all over the trees, and test ties too.
             rng, nodes = np.random.default_rng(0), trees.nodes
             cuts = (nodes["threshold"][nodes["column"] == j] for j in range(model.n_features_in_))
@@ -119,14 +113,6 @@ def _as_arrays(model: Any, order: NDArray[np.intp]) -> Any:
             if np.allclose(trees(probes), expected[:, order], 1e-9, 1e-12):
                 return trees
     return model
-
-
-def _stacked(models: list[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
-    """The weights and biases of linear models too small to gain from matrix products."""
-    if not all(isinstance(m, Network) and len(m.layers) == 1 and not m.squash for m in models):
-        return None
-    weights, bias = map(np.array, zip(*(model.layers[0] for model in models), strict=True))
-    return (weights, bias) if weights[0].size <= SMALL_LINEAR_MODEL else None
 
 
 def model_input(values: Any, names: NDArray[Any] | None) -> Any:

@@ -7,7 +7,7 @@ import xarray as xr
 
 from dquant.checks import listing
 from dquant.mixture.estimation import Request
-from dquant.mixture.quantifier import Quantifier, estimates
+from dquant.mixture.quantifier import Quantifier, fitted
 from dquant.urls import PathLike
 
 
@@ -29,13 +29,11 @@ def estimate(
     """
     if not isinstance(quantifiers, Mapping) or not quantifiers:
         raise TypeError('Pass fitted quantifiers by name, as in {"HDx": HDx().fit(reference)}.')
-    for quantifier in quantifiers.values():
-        quantifier._check_fitted()
-    classes = {tuple(q.classes_.tolist()) for q in quantifiers.values()}
+    fits = list(map(fitted, quantifiers.values()))
+    classes = {tuple(fit.classes.tolist()) for fit in fits}
     if len(classes) > 1:
         raise ValueError(f"The quantifiers must share their classes; they have {listing(classes)}.")
-    request = Request(events, sample_weight, by, where, state)
-    results = estimates(list(quantifiers.values()), request, level)
+    results = Request(events, sample_weight, by, where, state).estimates(fits, level)
     return xr.concat(
         results, "method", data_vars="all", combine_attrs="drop_conflicts"
     ).assign_coords(method=list(quantifiers))

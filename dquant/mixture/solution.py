@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dquant.engine.threads import map_in_threads
-from dquant.events.tally import Tally
+from dquant.events.tally import Tally, as_slice
 from dquant.matching.losses import Loss, Solution
 from dquant.matching.solve import match, median_of_views
 from dquant.representations.base import BaseRepresentation
@@ -18,12 +18,16 @@ from dquant.uncertainty.goodness import POOR_FIT, overruled
 from dquant.uncertainty.model import ErrorModel, SumsAt
 
 BATCH_VALUES = 2**18  # Descriptor entries solved at a time.
-STATUS_DTYPE = "U14"
+THREADED_PRODUCTS = 2**18  # In a Hessian, from which the views are worth a thread each.
+_STATUSES = np.array(["boundary", "ok", "empty", "not_converged", "unidentifiable"])
 
 
 @dataclass(frozen=True)
 class Matched:
-    """Each group's counts and best fractions, and where to get the sums for their errors."""
+    """Each group's counts and best fractions, and where to get the sums for their errors.
+
+    An empty group has not `converged`.
+    """
 
     counts: Tally
     fractions: NDArray[np.float64]
@@ -33,9 +37,7 @@ class Matched:
     @property
     def solved(self) -> NDArray[np.float64]:
         """The fractions, with NaN for a group that is empty or did not converge."""
-        return np.where(
-            (self.converged & (self.counts["weight"] > 0))[:, None], self.fractions, np.nan
-        )
+        return np.where(self.converged[:, None], self.fractions, np.nan)
 
 
 @dataclass(frozen=True)
@@ -57,24 +59,31 @@ class Matcher:
         return cls(representation, loss, confounded, ErrorModel(representation, loss, reference))
 
     def match(self, tally: Tally) -> Matched:
-        fractions = np.full((len(tally["n_events"]), len(self.confounded)), np.nan)
-        converged = np.zeros(len(fractions), bool)
-        filled = np.flatnonzero(tally["weight"] > 0)
-        step = max(BATCH_VALUES // self.representation.templates_.shape[1], 1)
+        filled = (tally["weight"] > 0).nonzero()[0]
+        n_groups, step = (
+            len(tally["weight"]),
+            BATCH_VALUES // self.representation.templates_.shape[1] + 1,
+        )
+        if 0 < n_groups == len(filled) <= step:
+            return Matched(tally, *self._match_batch(tally), lambda points: tally)
+        fractions = np.full((n_groups, len(self.confounded)), np.nan)
+        converged = np.zeros(n_groups, bool)
         batches = [filled[first : first + step] for first in range(0, len(filled), step)]
-        solved = map_in_threads(partial(self._match_batch, tally), batches)
+        solved = map_in_threads(
+            lambda rows: self._match_batch(tally.select(as_slice(rows))), batches
+        )
         for rows, solution in zip(batches, solved, strict=True):
             fractions[rows], converged[rows] = solution
         return Matched(tally, fractions, converged, lambda points: tally)
 
     def point_estimates(self, matched: Matched) -> dict[str, Any]:
         """`status`, and `fraction` with NaN wherever there is no answer."""
-        on_edge = (matched.fractions == 0).any(axis=1)
-        status = np.where(on_edge, "boundary", "ok").astype(STATUS_DTYPE)
-        status[np.full(len(status), self.confounded.any())] = "unidentifiable"
-        status[~matched.converged] = "not_converged"
-        status[~(matched.counts["weight"] > 0)] = "empty"
-        return {"fraction": np.where(self.confounded, np.nan, matched.solved), "status": status}
+        fractions, places = matched.fractions, matched.fractions.all(axis=1).astype(np.intp)
+        if np.count_nonzero(self.confounded) or np.count_nonzero(matched.converged) < len(places):
+            fractions = np.where(self.confounded, np.nan, matched.solved)
+            faults = ~(matched.counts["weight"] > 0), ~matched.converged, self.confounded.any()
+            places = np.select(faults, (2, 3, 4), places)
+        return {"fraction": fractions, "status": _STATUSES[places]}
 
     def full_estimates(self, matched: Matched, z: float) -> dict[str, Any]:
         counts, hidden = matched.counts, self.confounded
@@ -108,15 +117,18 @@ class Matcher:
             "status": status,
         }
 
-    def _match_batch(self, tally: Tally, rows: NDArray[np.intp]) -> Solution:
-        representation, part = self.representation, tally.select(rows)
-        variances: Any = None
+    def _match_batch(self, tally: Tally) -> Solution:
+        representation, variances = self.representation, []
         if self.loss.needs_variances:
-            variances = tuple(
-                map(representation._bin_variances, (representation.class_tally_, part))
+            variances = list(
+                map(representation._bin_variances, (representation.class_tally_, tally))
             )
-        templates, targets = representation.templates_, representation._descriptors(part)
-        fractions, converged = match(
-            self.loss, representation._views, templates, targets, variances
-        )
-        return median_of_views(fractions), converged
+        templates, views = representation.templates_, representation._views
+        targets = representation._descriptors(tally)
+        solve = partial(match, self.loss, templates, targets, variances)
+        if len(views) == 1:
+            return solve(views[0])
+        slow = templates.size * len(templates) > THREADED_PRODUCTS
+        solutions = map_in_threads(solve, views) if slow else map(solve, views)
+        fractions, converged = map(np.array, zip(*solutions, strict=True))
+        return median_of_views(fractions), converged.all(axis=0)

@@ -9,7 +9,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from dquant.checks import check_integer
 from dquant.engine.threads import map_in_threads
-from dquant.mixture.scoring import Classifiers, fold_of, model_input
+from dquant.kernels.hashing import fold_of
+from dquant.mixture.scoring import Classifiers, model_input
 from dquant.representations.survey import Survey
 
 MAX_FOLDS = 255

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dquant.kernels.trees import leaf_sums
+from dquant.mixture.network import densified
 from dquant.ratios.calibration import softmax_columns
 
-DENSE_EVENTS = 2048  # Of a sparse block, at a time.
 _NODE = np.dtype([("column", "i4"), ("threshold", "f8"), ("children", "i4", 2)])
 
 
@@ -27,8 +27,7 @@ class Trees:
 
     def __call__(self, values: Any) -> NDArray[np.float64]:
         if hasattr(values, "nnz"):
-            tiles = range(0, max(values.shape[0], 1), DENSE_EVENTS)
-            return np.vstack([self(values[i : i + DENSE_EVENTS].toarray()) for i in tiles])
+            return densified(self, values)
         with np.errstate(over="ignore"):
             values = values.astype(self.precision, copy=False)
         sums = leaf_sums(values, self.nodes, self.trees, self.leaves, self.start)

@@ -8,7 +8,8 @@ import xarray as xr
 
 from dquant.events.tally import Tally
 from dquant.mixture.estimation import Request
-from dquant.mixture.quantifier import Quantifier, estimates
+from dquant.mixture.fitted import Fitted
+from dquant.mixture.quantifier import Quantifier, fitted
 from dquant.mixture.solution import Matched
 from dquant.plots.selection import pooled
 
@@ -22,22 +23,20 @@ def estimate_with_tally(
 
     `tally` and then `solve` would hold every group's sums at once, which `estimate` never does.
     """
-    request = _Recording(X, **options)
-    [result] = estimates([quantifier], request, level)
-    mergeable = quantifier.representation_._mergeable and request.parts
-    return result, Tally.joined(request.parts) if mergeable else None
+    own, request = fitted(quantifier), _Recording(X, **options)
+    [result] = request.estimates([own], level)
+    return result, Tally.sum(request.parts) if own.has_tally and request.parts else None
 
 
 @dataclass(frozen=True)
 class _Recording(Request):
     parts: list[Tally] = field(default_factory=list)
 
-    def matches(self, quantifiers: Sequence[Any]) -> Iterator[tuple[int, Matched]]:
+    def matches(self, quantifiers: Sequence[Fitted]) -> Iterator[tuple[int, Matched]]:
         seen = 0
         for place, matched in super().matches(quantifiers):
             self.parts.append(matched.counts)
             seen += sum(array.nbytes for array in matched.counts.sums.values())
             if seen > KEPT_BYTES:
-                first, *others = map(pooled, self.parts)
-                self.parts[:] = [sum(others, first)]
+                self.parts[:] = [Tally.sum(list(map(pooled, self.parts)))]
             yield place, matched

@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator
 from dquant import __version__
 from dquant.events.schema import COMPONENT
 from dquant.events.tally import Tally
-from dquant.mixture import Quantifier
+from dquant.mixture.quantifier import Quantifier, fitted
 from dquant.plots import style
 from dquant.plots.estimates import fractions
 from dquant.plots.shapes import descriptors, mixture
@@ -140,7 +140,7 @@ def _pictures(
 
 
 def _without_fit(quantifier: Quantifier, tally: Tally | None, keys: list[Any]) -> str:
-    if not quantifier.representation_._mergeable:
+    if not fitted(quantifier).has_tally:
         return "<p>This method has no tally, so its fit is not drawn.</p>"
     pooled = keys and tally is not None and tally.groups is None
     return "<p>The groups are too many to keep, so none has its fit drawn.</p>" if pooled else ""

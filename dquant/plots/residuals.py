@@ -6,7 +6,7 @@ import numpy as np
 
 from dquant.events.tally import Tally
 from dquant.matching.losses import Floats
-from dquant.mixture import Quantifier
+from dquant.mixture.quantifier import Quantifier, fitted
 from dquant.plots.selection import one_group
 from dquant.plots.views import View
 from dquant.representations.reference import N_FOLDS
@@ -17,24 +17,22 @@ class Fit:
     """The `result` for one group of a tally, with the error model's account of it."""
 
     def __init__(self, quantifier: Quantifier, tally: Tally, group: Any, level: float = 0.95):
-        if not isinstance(quantifier, Quantifier):
-            raise TypeError(f"Expected a fitted quantifier; received {type(quantifier).__name__}.")
-        quantifier._require_tally()
+        own = fitted(quantifier)
+        own.require_tally()
         if not isinstance(tally, Tally):
             raise TypeError(
                 f"Plots take a Tally; received {type(tally).__name__}. "
                 "Pass quantifier.tally(events)."
             )
-        name = type(quantifier).__name__
-        if not quantifier._matcher.loss.adjusts:
-            raise ValueError(f"{name} counts, and fits no mixture. Use an adjusting method.")
+        if not own.matcher.loss.adjusts:
+            raise ValueError(f"{own.name} counts, and fits no mixture. Use an adjusting method.")
         self.tally, which = one_group(tally, group)
-        self.name = f"{name}, {which}" if which else name
+        self.name = f"{own.name}, {which}" if which else own.name
         self.result = quantifier.solve(self.tally, level=level)
-        quantifier._require_answer(self.result["status"].item())
+        own.require_answer(self.result["status"].item())
         self.poor = self.result["status"].item() == "poor_fit"
         self.fractions = self.result["fraction"].values
-        self.model = model = quantifier._matcher.error_model
+        self.model = model = own.matcher.error_model
         point = model.influences.points(
             self.fractions[None], self.result["n_effective"].values[None]
         )

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from dquant.events.tally import Tally
 from dquant.matching.losses import Floats
 from dquant.mixture import Quantifier
+from dquant.mixture import quantifier as quantifiers
 from dquant.plots import style
 from dquant.plots.residuals import Fit
 from dquant.plots.views import View, view_of
@@ -41,7 +42,7 @@ def descriptors(
         view = view_of(own, column, bins)
         values = view.of(own.class_tally_)
     elif isinstance(fitted, Quantifier) and column is None and bins is None:
-        rows = fitted._matcher.error_model.rows
+        rows = quantifiers.fitted(fitted).matcher.error_model.rows
         view = View.named(None, classes, "mean share of the density, of class", shares=True)
         values = rows.class_means(rows.reference.values)
     else:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dquant.kernels.network import rescaled
+
 SMALLEST_POSTERIOR = 1e-15  # Trees give exact zeros, which no temperature could mend.
 
 
@@ -17,15 +19,12 @@ class Calibration:
     bias: NDArray[np.float64]
     priors: NDArray[np.float64]
 
-    def logits(self, posteriors: NDArray[Any]) -> NDArray[np.float64]:
-        """As (class, event)."""
-        logs = log_posteriors(posteriors)
-        logs *= self.sharpness
-        logs += self.bias[:, None]
-        return logs
-
     def apply(self, posteriors: NDArray[Any]) -> NDArray[np.float64]:
-        return np.ascontiguousarray(softmax_columns(self.logits(posteriors)).T)
+        return rescaled(posteriors, SMALLEST_POSTERIOR, self.sharpness, self.bias)
+
+    def log_odds(self, posteriors: NDArray[Any], reach: float) -> NDArray[np.float64]:
+        """Against the last class. No posterior counts as less than exp(-reach) of the largest."""
+        return rescaled(posteriors, SMALLEST_POSTERIOR, self.sharpness, self.bias, reach)
 
 
 def log_posteriors(

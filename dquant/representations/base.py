@@ -24,6 +24,7 @@ from dquant.representations.summation import Precomputed, Scorer, Summation
 from dquant.representations.survey import Survey, survey_reference
 from dquant.representations.tallying import tally_events
 
+EMPTY_SAMPLE = "The sample is empty: it needs events of positive total weight."
 PRODUCTS_UP_TO = 8
 TILE_VALUES = 2**17  # Contributions held at a time: about a core's own cache.
 
@@ -81,7 +82,7 @@ class BaseRepresentation(BaseEstimator):
         summation = Summation(intake, Precomputed() if self._checked else None, self)
         [tally] = tally_events([(summation, events)], type(self).__name__)
         if not tally["weight"][0] > 0:
-            raise ValueError("The sample is empty: it needs events of positive total weight.")
+            raise ValueError(EMPTY_SAMPLE)
         return self._descriptors(tally)[0]
 
     def _fit(

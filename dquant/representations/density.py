@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import gammaln, logsumexp, roots_legendre
 
 from dquant.checks import check_choice, check_positive
-from dquant.engine import map_blocks
+from dquant.engine import Effort, map_blocks
 from dquant.events.batch import nonfinite_rows, reject
 from dquant.events.inputs import as_events
 from dquant.kernels import pairs
@@ -114,7 +114,8 @@ class ClassDensity:
             raise ValueError(
                 f"X has {values.shape[1]} columns, but {self.smoother.dimensions} are expected."
             )
-        logs = map_blocks(self._fill, values, width=1, dtype=float, label="kde", block_events=2048)
+        effort = Effort(worthwhile=2048)
+        logs = map_blocks(self._fill, values, width=1, dtype=float, label="kde", effort=effort)
         return logs[:, 0] + self.smoother.log_peak
 
     def _fill(self, rows: NDArray[Any], start: int, out: NDArray[np.float64]) -> None:

@@ -115,10 +115,10 @@ class HistogramRepresentation(BaseRepresentation):
     def _sums(
         self, values: NDArray[Any], weights: NDArray[Any] | None, groups: Groups
     ) -> NDArray[Any]:
-        if not np.array_equal(self.selected_, np.arange(values.shape[1])):
+        if self.selected_.tolist() != list(range(values.shape[1])):
             if not self._checked:
                 require_finite(values)
-            values = values.take(self.selected_, axis=1)
+            values = values[:, self.selected_]
         if values.dtype not in self._binners:
             self._binners[values.dtype] = Binner(self._cell_edges, values.dtype)
         return self._binners[values.dtype].count(values, weights, groups.codes, len(groups))

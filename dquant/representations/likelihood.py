@@ -12,7 +12,7 @@ from dquant.events.groups import Groups
 from dquant.kernels.grid import MAX_DIMENSIONS, Grid
 from dquant.matching.identifiability import alike_classes, dependent_classes
 from dquant.ratios import ratios_from_posteriors, scores_from_components
-from dquant.ratios.calibration import Calibration, fit_calibration, log_posteriors
+from dquant.ratios.calibration import Calibration, fit_calibration
 from dquant.representations.base import one_hot
 from dquant.representations.reference import Reference
 from dquant.representations.smooth import SmoothRepresentation
@@ -149,13 +149,8 @@ class RatioLikelihood(LikelihoodRepresentation):
 
     def _coordinates(self, values: NDArray[Any]) -> NDArray[Any]:
         """Logs of the posteriors over the last one, in which a rare class's tail is resolved."""
-        logs = (
-            log_posteriors(values)
-            if self.calibration_ is None
-            else self.calibration_.logits(values)
-        )
-        np.maximum(logs, logs.max(axis=0) - LOG_RATIO_REACH, out=logs)
-        return np.column_stack([row - logs[-1] for row in logs[:-1]])
+        calibration = self.calibration_ or Calibration(1.0, 0 * self.priors_, self.priors_)
+        return calibration.log_odds(values, LOG_RATIO_REACH)
 
     def _node_densities(self, class_means: NDArray[np.float64]) -> NDArray[np.float64]:
         from scipy.special import softmax

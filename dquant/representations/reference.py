@@ -14,8 +14,8 @@ from dquant.events.block import Block
 from dquant.events.groups import Groups
 from dquant.events.inputs import Events
 from dquant.events.tally import Tally
-from dquant.kernels.rows import hash_positions
-from dquant.representations.summation import Summation
+from dquant.kernels.hashing import hash_positions
+from dquant.representations.summation import Summation, effort_of
 from dquant.representations.survey import Survey
 
 N_FOLDS = 5
@@ -58,7 +58,7 @@ def read_reference(summation: Summation, events: Events, survey: Survey) -> Refe
         reader.merge,
         events.arrays,
         label=f"fit-{type(summation.representation).__name__}",
-        block_events=summation.representation.block_events_,
+        effort=effort_of([summation]),
     )
     chance = reader.chances(drawn)
     rows = np.flatnonzero(chance)

@@ -1,19 +1,23 @@
 """The sums of one batch of events, for one representation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dquant.engine import Effort
 from dquant.events.batch import Batch, Intake
 from dquant.events.groups import Groups
 from dquant.events.tally import Tally, check_tally_size
+from dquant.kernels.hashing import hash_rows
 from dquant.kernels.jit import flat
-from dquant.kernels.rows import group_sums, hash_rows
+from dquant.kernels.rows import group_sums
 
 
 class Summable(Protocol):
+    classes_: NDArray[Any]
     n_sums_: int
     block_events_: int | None
 
@@ -98,6 +102,17 @@ class Summation:
             sums["products"] = products[1]
         sums.update(zip(("total", "total_squared"), totals, strict=False))
         return Tally(sums, groups.index, self.fingerprint, batch.n_ungrouped, groups.n_rejected)
+
+
+def effort_of(summations: Sequence[Summation]) -> Effort:
+    """A classifier's posteriors may take more room than its features."""
+    event_bytes, caps = 0, []
+    for summation in summations:
+        fitted = summation.representation
+        if summation.scorer is not None and not summation.intake.posteriors:
+            event_bytes = max(event_bytes, 8 * (len(fitted.classes_) + 2))
+        caps += [fitted.block_events_] if fitted.block_events_ else []
+    return Effort(event_bytes, min(caps, default=None))
 
 
 def support_keys(values: Any, intake: Intake) -> NDArray[np.uint64]:

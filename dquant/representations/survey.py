@@ -13,7 +13,8 @@ from dquant.events.block import Block
 from dquant.events.groups import merge_indexes
 from dquant.events.inputs import Events
 from dquant.events.tally import Tally
-from dquant.kernels.rows import extremes, hash_positions, hash_rows, require_finite
+from dquant.kernels.hashing import hash_positions, hash_rows
+from dquant.kernels.rows import extremes, require_finite
 
 MAX_CLASSES = 1000
 SAMPLE_EVENTS = 200_000

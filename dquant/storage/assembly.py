@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from dquant.checks import listing
 from dquant.engine import Column, chunk_length, lazy_array
 from dquant.engine.columns import column_behind
+from dquant.events.arrays import is_lazy
 from dquant.events.schema import (
     COLUMN_DIMENSION,
     EVENT,
@@ -59,7 +60,7 @@ _ORIGINS: WeakKeyDictionary[Column, Origin] = WeakKeyDictionary()
 
 def origin_of(array: Any) -> Origin | None:
     """None unless the array is just as `assemble` made it."""
-    column = column_behind(array) if hasattr(array, "dask") else None
+    column = column_behind(array) if is_lazy(array) else None
     return None if column is None else _ORIGINS.get(column)
 
 
