@@ -67,7 +67,7 @@ def reduce_blocks(
         run = partial(job.run, lambda start, stop: _rows(arrays, start, stop))
         return _reduce_here(run, merge, task_spans(len(job.pieces)), label, execution)
     plan = _ColumnPlan.of(job, arrays)
-    if plan and len(plan.spans) == 1 and runs_on_threads(execution.scheduler):
+    if plan and len(plan.spans) <= SPLIT_EVERY and runs_on_threads(execution.scheduler):
         return _reduce_here(plan.run, merge, plan.spans, label, execution)  # A graph costs more.
     graph = _reduction_graph(job, plan, arrays, label)
     return compute(graph, execution.scheduler, label).item()

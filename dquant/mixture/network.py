@@ -1,8 +1,4 @@
-"""Fast scoring for classifiers that are only matrix products.
-
-scikit-learn checks its input on every call and takes a softmax along short rows, which together
-cost several times the arithmetic.
-"""
+"""Classifiers that are only matrix products, as plain arrays that a kernel scores."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +18,15 @@ class Network:
 
     layers: list[Layer]
     squash: tuple[NDArray[np.float64], NDArray[np.float64]] | None = None  # Centre, scale of asinh.
+
+    @classmethod
+    def of(cls, layers: list[Any], order: Any = slice(None)) -> "Network":
+        """`order` rearranges the classes."""
+        *hidden, (weights, bias) = layers
+        if len(bias) == 1:  # A binary model gives the log-odds of the second class.
+            weights, bias = np.vstack([0 * weights, weights]), np.append(0.0, bias)
+        layers = [*hidden, (weights[order], bias[order])]
+        return cls([(np.array(w, float, order="C"), np.array(b, float)) for w, b in layers])
 
     def __call__(self, values: Any) -> NDArray[np.float64]:
         if not hasattr(values, "nnz"):
@@ -57,17 +62,14 @@ def densified(score: Callable[[NDArray[Any]], NDArray[Any]], values: Any) -> NDA
 
 
 def as_network(model: Any, order: Any = slice(None)) -> Network | None:
-    """The network equal to a fitted logistic regression or ReLU perceptron, scaled or not.
-
-    `order` rearranges the classes.
-    """
+    """The network equal to a fitted logistic regression or ReLU perceptron, scaled or not."""
+    if isinstance(getattr(model, "network_", None), Network):
+        return model.network_
     from sklearn.linear_model import LogisticRegression
     from sklearn.neural_network import MLPClassifier
     from sklearn.pipeline import Pipeline
     from sklearn.preprocessing import StandardScaler
 
-    if isinstance(getattr(model, "network_", None), Network):
-        return model.network_
     scaler = None
     if type(model) is Pipeline and len(model) == 2 and type(model[0]) is StandardScaler:
         scaler, model = model[0], model[1]
@@ -83,11 +85,7 @@ def as_network(model: Any, order: Any = slice(None)) -> Network | None:
         return None
     if not isinstance(layers[0][0], np.ndarray):
         return None
-    if len(layers[-1][1]) == 1:  # A binary model gives the log-odds of the second class.
-        weights, bias = layers[-1]
-        layers[-1] = np.vstack([0 * weights, weights]), np.append(0.0, bias)
-    layers[-1] = layers[-1][0][order], layers[-1][1][order]
-    network = Network([(np.array(w, float, order="C"), np.array(b, float)) for w, b in layers])
+    network = Network.of(layers, order)
     if scaler is None:
         return network
     return network.after(

@@ -5,8 +5,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
 
-from dquant.mixture.network import Network, as_network
+from dquant.kernels.adam import Trainer
+from dquant.mixture.network import Network
 
 BATCH = 256
 LEARNING_RATE = 4e-3
@@ -23,8 +25,6 @@ class Perceptron(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: NDArray[Any], y: Any, sample_weight: NDArray[Any] | None = None) -> Self:
-        from sklearn.neural_network import MLPClassifier
-
         self.classes_, codes = np.unique(y, return_inverse=True)
         low, centre, high = np.quantile(X, [0.1, 0.5, 0.9], axis=0)
         scale = np.where(high > low, (high - low) / 2, X.std(axis=0))
@@ -39,24 +39,15 @@ class Perceptron(ClassifierMixin, BaseEstimator):
 
         batch = min(BATCH, len(X))
         epochs = (np.clip(len(X) / 2, 200, 2000) + len(X) / 100) * batch / len(X)
-        model = MLPClassifier(
-            self.hidden,
-            alpha=4
-            * batch
-            / len(X),  # A fixed prior on the weights, however many events there are.
-            batch_size=batch,
-            # No epoch counts as an improvement, so the patience below is the number of epochs.
-            tol=1e30,
-            max_iter=10**6,
-            warm_start=True,
-            random_state=self.random_state,
-        )
-        for rate, until in ((LEARNING_RATE, epochs), (LEARNING_RATE / 8, 1.25 * epochs)):
-            model.set_params(learning_rate_init=rate, n_iter_no_change=max(round(until), 1))
-            model.fit(inputs, codes, weight)
-        network = as_network(model)
-        assert network is not None
-        self.network_: Network = network.after(mean, deviation, squash=(centre, scale))
+        fast, whole = (max(round(share * epochs), 1) for share in (1, 1.25))
+        widths = [X.shape[1], *self.hidden, len(self.classes_) if len(self.classes_) > 2 else 1]
+        events, rng = (inputs, codes, weight), check_random_state(self.random_state)
+        # A fixed prior on the weights, however many events there are.
+        trainer = Trainer(widths, 4 * batch / len(X), rng)
+        trainer.train(events, batch, LEARNING_RATE, fast + 2, rng)
+        rng = check_random_state(self.random_state)
+        trainer.train(events, batch, LEARNING_RATE / 8, max(whole - fast, 1), rng)
+        self.network_ = Network.of(trainer.layers).after(mean, deviation, (centre, scale))
         return self
 
     def predict_proba(self, X: NDArray[Any]) -> NDArray[np.float64]:

@@ -49,19 +49,18 @@ def cross_fit(
     mass = reference.mass / reference.mass.mean() if keywords else np.ones(len(folds))
     if within_classes:  # A class of tiny weight would otherwise go unlearned, however many rows.
         mass *= (np.bincount(reference.codes) / np.bincount(reference.codes, mass))[reference.codes]
-    names = _names(estimator, reference)
+    names, estimator = _names(estimator, reference), _seeded(clone(estimator), seed)
 
     def train(fold: int) -> Any:
         rows = np.flatnonzero((folds != fold) | always)
         values, labels = reference.values[rows], reference.classes[reference.codes[rows]]
-        model = _seeded(clone(estimator), seed)
-        return model.fit(model_input(values, names), labels, **dict.fromkeys(keywords, mass[rows]))
+        weights = dict.fromkeys(keywords, mass[rows])
+        return clone(estimator).fit(model_input(values, names), labels, **weights)
 
     # A user's classifier may have threads of its own, or draw from one generator for the process.
     models = list(map_in_threads(train, range(n_folds)) if parallel else map(train, range(n_folds)))
-    return Classifiers(models, reference.classes, seed), np.bincount(
-        reference.codes, mass
-    ) / mass.sum()
+    priors = np.bincount(reference.codes, mass) / mass.sum()
+    return Classifiers(models, reference.classes, seed), priors
 
 
 def _never_held_out(reference: Survey, folds: NDArray[Any]) -> NDArray[np.bool_]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import solve
+from scipy.linalg import cho_solve
 
 from dquant.kernels import pairs
 from dquant.representations.pairwise import Centres, Compiled, Tiled
@@ -60,7 +60,9 @@ class DistanceRepresentation(SmoothRepresentation):
         basis -= even
         normal = basis.T @ basis
         normal.flat[:: len(normal) + 1] += 1e-11 * normal.trace() + 1e-300
-        free = solve(normal, basis.T @ (wanted - even), assume_a="pos")
+        # By NumPy, since the threads of two copies of BLAS would compete.
+        projected = basis.T @ (wanted - even)
+        free = cho_solve((np.linalg.cholesky(normal).T, False), projected, check_finite=False)
         self._coefficients = free - free.mean(axis=0) + 1 / len(free)
         grid = simplex_grid(reference, 0.1) if isinstance(self._distance, Compiled) else None
         self._choose("anchors", len(self.anchors_), grid)
