@@ -1,18 +1,21 @@
 """The sections of wide.py that take each feature through each interface.
 
-The peers get their events in memory, which spares them the read.
+The peers take arrays, so xarray's read of a store is added to their time, and for a command
+their import too.
 """
 
 import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from common import peak_megabytes, row, settled
 from distributed import Client
+from peers import peers_of
 from wide_memory import (
     METHODS,
     REPRESENTATIONS,
@@ -26,6 +29,7 @@ from wide_memory import (
 import dquant as dq
 
 N_EVENTS = 10**6
+NOTHING = {"bare read": 0}
 
 
 def python(*arguments):
@@ -44,6 +48,15 @@ def stored(n_events, seed=0, keep=("features", "posteriors", "label")):
         yield store
 
 
+def after(seconds, times):
+    return {label: seconds + taken for label, taken in times.items()}
+
+
+@cache
+def reading(store, *variables):
+    return settled(lambda: xr.open_zarr(store)[list(variables)].compute(scheduler="threads"))
+
+
 @contextmanager
 def interfaces(store, variable="features"):
     """Gives a function that times `work(events)` through each interface."""
@@ -53,6 +66,7 @@ def interfaces(store, variable="features"):
     def rows(title, work, beside):
         row(f"{title}, pandas", partial(work, table), beside)
         row(f"{title}, xarray", partial(work, loaded), beside)
+        beside = after(reading(store, variable), beside)
         row(f"{title}, zarr", from_store := lambda: work(dq.open_events(store)), beside)
         with client.as_current():
             from_store()  # So that the workers have loaded the kernels.
@@ -66,34 +80,34 @@ def interfaces(store, variable="features"):
 
 
 def methods_by_interface():
-    """A command stands beside the peer's work and the import of the peer."""
     known, X = drawn(3000, seed=1), drawn(N_EVENTS)[0]
-    importing = settled(python("-c", "import mlquantify.matching"))
+    importing = settled(python("-c", "import mlquantify.matching, xarray, zarr"))
     with stored(3000, seed=1) as reference, stored(N_EVENTS) as store, interfaces(store) as rows:
         for name in METHODS:
-            model, path = getattr(dq, name)(), f"{store}.dq"
-            beside = predictions(fitted_peers(name, 2, known), X, N_EVENTS) or {"bare read": X.sum}
-            from_memory = {"our fit from NumPy": partial(model.fit, *known)}
-            row(f"{name}, fit, zarr", lambda m=model: m.fit(dq.open_events(reference)), from_memory)
+            model, path, peers = getattr(dq, name)(), f"{store}.dq", peers_of(name, 2)
+            fits = {label: settled(partial(p.fit, *known)) for label, p in peers.items()} or NOTHING
+            fits = after(reading(reference, "features", "label"), fits)
+            row(f"{name}, fit, zarr", lambda m=model: m.fit(dq.open_events(reference)), fits)
             fit = command("fit", reference, "--method", name, "--out", path)
-            row(f"{name}, fit, command", fit, {"importing mlquantify": importing})
-            rows(f"{name}, estimate 1e6", model.fit(dq.open_events(reference)).estimate, beside)
-            whole = {k: importing + (0 if callable(v) else v) for k, v in beside.items()}
-            row(f"{name}, estimate 1e6, command", command("estimate", path, store), whole)
+            row(f"{name}, fit, command", fit, after(importing, fits))
+            beside = predictions(peers, X, N_EVENTS)
+            rows(f"{name}, estimate 1e6", model.estimate, beside or {"bare read": settled(X.sum)})
+            beside = after(importing + reading(store, "features"), beside or NOTHING)
+            row(f"{name}, estimate 1e6, command", command("estimate", path, store), beside)
 
 
 def methods_at_scale():
     known, X = drawn(3000, seed=1), drawn(N_EVENTS)[0]
     with stored(10**8, keep=["features"]) as store:
-        read = {"bare read": dq.open_events(store).features.data.sum().compute}
+        read = settled(xr.open_zarr(store).features.data.map_blocks(np.shape, dtype=int).persist)
         for name in METHODS:
             model = getattr(dq, name)().fit(*known)
-            beside = predictions(fitted_peers(name, 2, known), X, 10**8) or read
+            beside = after(read, predictions(fitted_peers(name, 2, known), X, 10**8) or NOTHING)
             row(f"{name}, estimate 1e8, zarr", partial(model.estimate, store), beside)
 
 
 def others_by_interface():
-    with stored(N_EVENTS) as store:
+    with stored(N_EVENTS, seed=1) as store:
         for variable in ("features", "posteriors"):
             with interfaces(store, variable) as rows:
                 for name, (_, takes) in REPRESENTATIONS.items():
@@ -104,7 +118,7 @@ def others_by_interface():
                     posteriors = dq.open_events(store).posteriors.values
                     for name, (work, peer) in ratio_works(posteriors).items():
                         rows(f"{name}, 1e6", partial(of_posteriors, work), {"scorequant": peer})
-        importing = {"importing scorequant": python("-c", "import scorequant")}
+        importing = {"importing scorequant": python("-c", "import scorequant, xarray, zarr")}
         row("closure, 1e6, command", command("closure", store, "--priors", "0.5", "0.5"), importing)
 
 

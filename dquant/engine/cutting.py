@@ -13,9 +13,10 @@ from dquant.engine.columns import chunk_length
 
 Ranges = Sequence[tuple[int, int]]
 
-CHUNKS_PER_TASK = 8  # A task costs about 2 ms, as much as a chunk's work.
 SPLIT_FROM = 8  # This part of a chunk is worth a thread, however fast the function.
-MIN_TASKS, MAX_TASKS = 32, 8192
+# A task costs a cluster about 5 ms, as much as light work on two chunks.
+LIGHT_TASKS, OTHER_TASKS = (16, 32), (32, 8)  # How many to aim for, and how many chunks in each.
+MAX_TASKS = 8192
 
 
 def common_length(arrays: Mapping[str, Any]) -> int:
@@ -54,6 +55,11 @@ class Effort:
         length = min(most, max(self.worthwhile or most, n_events // 8))
         return ceil(n_events / (2 * ceil(n_events / length / 2)))
 
+    def task_spans(self, n_chunks: int) -> list[range]:
+        fewest, longest = LIGHT_TASKS if self == Effort() else OTHER_TASKS
+        n = min(n_chunks, max(fewest, n_chunks // longest), MAX_TASKS)
+        return [range(i * n_chunks // n, (i + 1) * n_chunks // n) for i in range(n)]
+
 
 def _row_bytes(array: Any) -> int:
     stored = array.nnz // max(array.shape[0], 1) if hasattr(array, "nnz") else None
@@ -70,11 +76,6 @@ def chunk_pieces(bounds: NDArray[np.int64], ranges: Ranges | None) -> NDArray[np
 
 def chunk_bounds(array: Any) -> Any:
     return np.cumsum((0, *array.chunks[0]))
-
-
-def task_spans(n_chunks: int) -> list[range]:
-    n_tasks = min(n_chunks, max(MIN_TASKS, n_chunks // CHUNKS_PER_TASK), MAX_TASKS)
-    return [range(i * n_chunks // n_tasks, (i + 1) * n_chunks // n_tasks) for i in range(n_tasks)]
 
 
 def entered(spans: list[range], pieces: NDArray[np.int64], column: Any) -> list[range]:

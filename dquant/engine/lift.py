@@ -18,7 +18,6 @@ from dquant.engine.cutting import (
     chunk_pieces,
     common_length,
     entered,
-    task_spans,
 )
 from dquant.engine.execution import ExecutionConfig
 from dquant.engine.progress import compute, progress_bar, runs_on_threads
@@ -63,10 +62,11 @@ def reduce_blocks(
             return function(Block(0, arrays))
         bounds = even_bounds(n_events, block_events)
     job = _Reduction(function, merge, chunk_pieces(np.asarray(bounds), ranges), block_events)
+    spans = effort.task_spans(len(job.pieces))
     if not lazy:
         run = partial(job.run, lambda start, stop: _rows(arrays, start, stop))
-        return _reduce_here(run, merge, task_spans(len(job.pieces)), label, execution)
-    plan = _ColumnPlan.of(job, arrays)
+        return _reduce_here(run, merge, spans, label, execution)
+    plan = _ColumnPlan.of(job, arrays, spans)
     if plan and len(plan.spans) <= SPLIT_EVERY and runs_on_threads(execution.scheduler):
         return _reduce_here(plan.run, merge, plan.spans, label, execution)  # A graph costs more.
     graph = _reduction_graph(job, plan, arrays, label)
@@ -213,13 +213,14 @@ class _ColumnPlan:
     spans: Sequence[range]
 
     @classmethod
-    def of(cls, job: _Reduction[Any], arrays: Mapping[str, Any]) -> "_ColumnPlan | None":
+    def of(
+        cls, job: _Reduction[Any], arrays: Mapping[str, Any], spans: list[range]
+    ) -> "_ColumnPlan | None":
         """None unless every array comes straight from a column."""
         columns: Any = {name: is_lazy(a) and column_behind(a) for name, a in arrays.items()}
         if not all(columns.values()):
             return None
-        spans = entered(task_spans(len(job.pieces)), job.pieces, next(iter(columns.values())))
-        return cls(job, columns, spans)
+        return cls(job, columns, entered(spans, job.pieces, next(iter(columns.values()))))
 
     def run(self, chunks: range) -> Any:
         try:

@@ -9,8 +9,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dquant.kernels.hashing import same_objects
-
 MOST_REPEATED = 2**17  # Distinct objects that are looked for by address.
 
 
@@ -123,6 +121,8 @@ def _factorize(name: Hashable, key: Any) -> tuple[NDArray[np.intp], pd.Index]:
     if not key.dtype.isnative or key.dtype == np.float16:
         key = key.astype(np.float32 if key.dtype == np.float16 else key.dtype.newbyteorder("="))
     if key.dtype == object and len(key) > 1000:
+        from dquant.kernels.hashing import same_objects  # A stored tally needs no numba.
+
         # Repeats are mostly one object, and addresses compare ten times as fast as text.
         same, firsts = same_objects(key, min(len(key) // 2, MOST_REPEATED))
         if len(firsts):

@@ -41,10 +41,9 @@ class ChunkCodec:
             padded = np.full(self.shape, "", object) if text else np.zeros(self.shape, self.dtype)
             padded[: len(rows)] = rows
             rows = padded
-        data = bytes(VLenUTF8().encode(rows)) if text else np.asarray(rows, self.dtype).tobytes()
-        if "zstd" in self.names:
-            data = Zstd(level=1).encode(data)
-        return data + google_crc32c.value(data).to_bytes(CRC_BYTES, "little")
+        data = VLenUTF8().encode(rows) if text else np.ascontiguousarray(rows, self.dtype)
+        data = np.frombuffer(Zstd(level=1).encode(data) if "zstd" in self.names else data, np.uint8)
+        return b"".join([data, google_crc32c.value(data).to_bytes(CRC_BYTES, "little")])
 
     def decode(self, data: bytes) -> NDArray[Any]:
         if not self.direct:

@@ -103,8 +103,9 @@ class ColumnSurvey:
         self.bad_cell = self.unreadable = self.ambiguous = ""
 
     def see(self, values: Any) -> None:
-        if self.dtype is None and len(present := _present(values).drop_null()):
-            self._begin(present[0].as_py())
+        for cells in (values[:16], values):
+            if self.dtype is None and len(present := _present(cells).drop_null()):
+                self._begin(present[0].as_py())
         try:
             self._check(values)
         except BadCell as bad:

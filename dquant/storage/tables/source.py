@@ -24,6 +24,7 @@ from dquant.storage.tables.schema import align_names, folded, hive_keys, unify
 from dquant.table_options import TableOptions
 
 FILES_PER_BLOCK = 64  # So that many tiny files still spread over the workers.
+FEWEST_ROWS = 2**14  # So do a few small ones, in blocks of at least this many.
 SURVEY_THREADS = 8
 
 
@@ -112,9 +113,9 @@ class TableSource(Source):
         return TableColumn(self._table, [f.name for f in fields], shape, dtype, stacked=True)
 
     def bounds(self, n_events: int, step: int) -> NDArray[np.int64]:
-        cuts, n_files = [0], 0
+        cuts, n_files, share = [0], 0, max(n_events // 8, FEWEST_ROWS)
         for first, part in zip(self.starts.tolist(), self._table.parts, strict=False):
-            if n_files == FILES_PER_BLOCK:
+            if n_files == FILES_PER_BLOCK or first - cuts[-1] >= share:
                 cuts, n_files = _cut(cuts, first), 0
             for low, high in pairwise(first + border for border in part.borders):
                 if high - cuts[-1] > step:
