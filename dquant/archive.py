@@ -18,7 +18,7 @@ from dquant.urls import PathLike, checked_url
 Describe = Callable[[Any], tuple[str, Any]]  # An object's type name and state.
 Build = Callable[[str, Any], Any]
 
-FORMAT_VERSIONS = {"model": 1, "tally": 1, "state": 1}
+FORMAT_VERSIONS = {"model": 2, "tally": 1, "state": 1}
 DOCUMENT = "dquant.json"
 STATE_FILE, STATE_LOCK = "state.dq", "lock"  # In a state folder.
 

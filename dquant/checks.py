@@ -23,6 +23,11 @@ def unit_sum_tolerance(dtype: np.dtype[Any]) -> float:
     return max(UNIT_SUM_TOLERANCE, 2 * float(np.spacing(np.ones((), dtype))))
 
 
+def is_sparse(values: Any) -> bool:
+    """Without importing SciPy."""
+    return hasattr(values, "nnz")
+
+
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if not isinstance(value, Hashable) or value not in choices:
         raise ValueError(f"{name} must be one of {listing(choices)}; received {value!r}.")

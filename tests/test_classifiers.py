@@ -181,3 +181,13 @@ def test_trees_take_sparse_events():
     X, y = reference().features.values.clip(0), reference().label.values
     fitted, many = dq.PCC(DecisionTreeClassifier()).fit(X, y), np.tile(X, (15, 1))
     np.testing.assert_array_equal(fitted.predict(sparse.csr_array(many)), fitted.predict(many))
+
+
+@pytest.mark.parametrize("method", [dq.GPACC, dq.AutoQuantifier])
+def test_wide_and_sparse_events_score_as_narrow_ones_do(method, monkeypatch):
+    known, X = reference(n=300), sample().features.values
+    expected = method().fit(known).predict(X)
+    monkeypatch.setattr("dquant.mixture.network.WIDEST_COMPILED", 0)
+    fitted = method().fit(known)
+    for each in (X, sparse.csr_array(X)):
+        assert_allclose(fitted.predict(each), expected, atol=1e-9)

@@ -23,7 +23,8 @@ from numpy.testing import assert_array_equal
 
 import dquant as dq
 from dquant.storage.files import list_files
-from dquant.storage.tables import TableError, TableOptions, TableSource, csv, cursors, parquet
+from dquant.storage.tables import TableError, TableSource, csv, cursors, parquet
+from dquant.table_options import TableOptions
 from dquant.urls import checked_url, without_queries
 
 

@@ -1,5 +1,5 @@
 # One image for the CronJob, the scheduler and the workers. Build it from the repository's root:
-#   docker build -f cluster/kubernetes/Dockerfile -t dquant:0.2.0 .
+#   docker build -f cluster/kubernetes/Dockerfile -t dquant:0.3.0 .
 FROM python:3.12-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./

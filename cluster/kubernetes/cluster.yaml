@@ -1,7 +1,7 @@
 # A DaskCluster for one run, made by the pod of cronjob.yaml in its own namespace.
 kind: kubernetes
 options:
-  image: dquant:0.2.0  # the same as in cronjob.yaml
+  image: dquant:0.3.0  # the same as in cronjob.yaml
   n_workers: 8
   threads_per_worker: 2
   worker_resources:

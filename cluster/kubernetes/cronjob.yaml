@@ -39,7 +39,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: dquant
-              image: dquant:0.2.0
+              image: dquant:0.3.0
               command: [dquant]
               args:
                 - estimate

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dquant.checks import is_sparse
 from dquant.engine.columns import chunk_length
 
 Ranges = Sequence[tuple[int, int]]
@@ -62,7 +63,7 @@ class Effort:
 
 
 def _row_bytes(array: Any) -> int:
-    stored = array.nnz // max(array.shape[0], 1) if hasattr(array, "nnz") else None
+    stored = array.nnz // max(array.shape[0], 1) if is_sparse(array) else None
     return array.dtype.itemsize * (stored or prod(array.shape[1:]))
 
 

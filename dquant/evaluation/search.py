@@ -74,12 +74,8 @@ class QuantifierSearch(BaseEstimator):
             name: getattr(self, name) for name in ("protocol", "n_samples", "sample_size", "seed")
         }
         settings = list(ParameterGrid(self.param_grid))
-        errors = [
-            evaluate(self._with(each).fit(*training), *validation, **options)[
-                self.error
-            ].values.mean()
-            for each in settings
-        ]
+        fits = (self._with(each).fit(*training) for each in settings)
+        errors = [evaluate(fit, *validation, **options)[self.error].values.mean() for fit in fits]
         if np.isnan(errors).all():
             raise ValueError("No setting gave an answer for every sample. Try another method.")
         self.results_ = pd.DataFrame(settings).assign(**{self.error: errors})

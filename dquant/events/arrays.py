@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dquant.checks import listing
+from dquant.checks import is_sparse, listing
 
 
 def is_lazy(array: Any) -> bool:
@@ -50,7 +50,7 @@ def as_numeric(array: Any, name: str) -> Any:
 
 
 def as_matrix(X: Any, name: str) -> Any:
-    if hasattr(X, "nnz"):
+    if is_sparse(X):
         X = X.tocsr()
         if not X.has_canonical_format:  # Repeated entries would change a row's hash.
             X = X.copy()
@@ -72,4 +72,4 @@ def take_rows(values: Any, rows: NDArray[np.intp]) -> Any:
     """`values[rows]`, for rows that ascend. NumPy indexes short rows slowly."""
     if len(rows) == values.shape[0]:
         return values
-    return values[rows] if hasattr(values, "nnz") else values.take(rows, axis=0)
+    return values[rows] if is_sparse(values) else values.take(rows, axis=0)

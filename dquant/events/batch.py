@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dquant.checks import check_choice, label_order, unit_sum_tolerance
+from dquant.checks import check_choice, is_sparse, label_order, unit_sum_tolerance
 from dquant.events.arrays import take_rows
 from dquant.events.block import Block, EventError
 from dquant.events.fields import Field, Selection
@@ -35,6 +35,11 @@ class Batch:
 
     def __len__(self) -> int:
         return self.values.shape[0]
+
+    @property
+    def full_weight(self) -> NDArray[np.float64]:
+        """`weight`, spelled out as ones where there is none."""
+        return np.ones(len(self)) if self.weight is None else self.weight
 
     def posteriors(self) -> NDArray[Any]:
         """The values, checked to be posteriors."""
@@ -102,7 +107,7 @@ class Intake:
         """The columns in the fitted order."""
         if self.order is None:
             return values
-        return values[:, self.order] if hasattr(values, "nnz") else values.take(self.order, axis=1)
+        return values[:, self.order] if is_sparse(values) else values.take(self.order, axis=1)
 
     def feed(self, consumer: Callable[[Batch], T], block: Block, groups: Groups) -> T:
         given, weight = block.arrays[self.name], block.arrays.get(WEIGHT)
@@ -166,7 +171,7 @@ def with_complement(posteriors: NDArray[Any]) -> NDArray[Any]:
 
 
 def nonfinite_rows(values: Any) -> NDArray[np.bool_]:
-    if not hasattr(values, "nnz"):
+    if not is_sparse(values):
         return ~np.isfinite(values).all(axis=1)
     rows = np.zeros(values.shape[0], bool)
     rows[values.tocoo().row[~np.isfinite(values.data)]] = True

@@ -67,9 +67,7 @@ class Field:
         if values.dtype.kind == "f" and np.isnan(values).all():  # A column with nothing in it.
             return np.full(len(values), "NaT", "M8[s]")
         if values.dtype.kind in "iuf" and self.unit is not None:
-            return pd.to_datetime(
-                np.floor(values) if values.dtype.kind == "f" else values, unit=self.unit
-            ).to_numpy()
+            return pd.to_datetime(np.floor(values), unit=self.unit).to_numpy()
         if values.dtype.kind in "OUT":
             try:
                 return utc_times(values, "ISO8601", "raise")

@@ -26,7 +26,9 @@ class Lookup:
     """Looks up keys and the inputs of a cut, among variables and then among labelled columns."""
 
     def __init__(self, X: Any) -> None:
-        self.X, self.arrays, self.used = X, dict[str, Any](), list[str]()
+        self.X = X
+        self.arrays: dict[str, Any] = {}
+        self.used: list[str] = []
 
     def key(self, name: str, given: Any) -> tuple[str, Field]:
         period: list[str] = []

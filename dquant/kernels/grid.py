@@ -13,6 +13,7 @@ from numba import uint64
 from numpy.typing import NDArray
 
 from dquant.kernels.jit import flat, inline, summing_kernel
+from dquant.kernels.rows import zero_sums
 
 MAX_DIMENSIONS = 2
 
@@ -51,7 +52,7 @@ class Grid:
         n_groups: int,
     ) -> NDArray[np.float64]:
         """Node weights, as (weighting, group, node), from the first columns of finite `values`."""
-        out = np.zeros((1 if weights is None else len(weights), n_groups, self.size))
+        out = zero_sums(weights, n_groups, self.size)
         shape = values.shape[1], self.dimensions, self.steps
         scale = self.steps / (self.high - self.low)
         codes = None if codes is None else flat(codes)

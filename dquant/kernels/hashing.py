@@ -7,6 +7,7 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
+from dquant.checks import is_sparse
 from dquant.kernels.jit import flat, inline, kernel, strided
 
 TILE = 1024  # Events of a column hashed at a time.
@@ -16,7 +17,7 @@ def hash_rows(values: Any, seed: int) -> NDArray[np.uint64]:
     """A hash of each row's numbers, the same for any dtype and for sparse storage."""
     out = np.empty(values.shape[0], np.uint64)
     keys = column_keys(values.shape[1], seed)
-    if hasattr(values, "nnz"):
+    if is_sparse(values):
         _hash_sparse(flat(values.data), values.indices, values.indptr, keys, out)
     else:
         hash_span(*strided(values), 0, keys, out)

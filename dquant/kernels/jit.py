@@ -72,6 +72,12 @@ def per_column(values: NDArray[Any]) -> Any:
     return tuple(values.tolist()) if len(values) <= UNROLLED_WIDTH else flat(values)
 
 
+@cache
+def columns(width: int) -> Any:
+    """Stands for a row's length, as `per_column` does."""
+    return per_column(np.ones(width))
+
+
 def strided(values: NDArray[Any]) -> tuple[NDArray[Any], int, int]:
     """A matrix as `flat` values, with the steps down a column and across a row.
 

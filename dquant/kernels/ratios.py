@@ -6,7 +6,7 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
-from dquant.kernels.jit import RejectedValues, flat, kernel, per_column, summing_kernel
+from dquant.kernels.jit import RejectedValues, columns, flat, kernel, per_column, summing_kernel
 
 _LANES = 256
 
@@ -33,7 +33,7 @@ def mixture_scores(
 def closure_sums(ratios: NDArray[Any], weights: NDArray[Any], signed: bool) -> NDArray[np.float64]:
     """Rows of sums of w, w^2, w d, w^2 d and w^2 d^2 for each column, with d = ratio - 1."""
     out = np.zeros((5, ratios.shape[1]))
-    fine = _closure(flat(ratios), per_column(out[0]), flat(weights), signed, out)
+    fine = _closure(flat(ratios), columns(ratios.shape[1]), flat(weights), signed, out)
     if not fine or not np.isfinite(out).all():
         raise RejectedValues
     return out
@@ -81,8 +81,8 @@ def _scores(ratios: Any, coefficients: Any, reference: Any, out: Any) -> bool:
 
 
 @summing_kernel
-def _closure(ratios: Any, columns: Any, weights: Any, signed: bool, out: Any) -> bool:
-    width = len(columns)
+def _closure(ratios: Any, one_row: Any, weights: Any, signed: bool, out: Any) -> bool:
+    width = len(one_row)
     total = squares = 0.0
     fine = True
     for i in range(weights.size):

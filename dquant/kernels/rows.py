@@ -6,18 +6,19 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
+from dquant.checks import is_sparse
 from dquant.kernels.jit import (
     UNROLLED_WIDTH,
     RejectedValues,
+    columns,
     flat,
     kernel,
-    per_column,
     summing_kernel,
 )
 
 
 def require_finite(values: Any) -> None:
-    stored = values.data if hasattr(values, "nnz") else values
+    stored = values.data if is_sparse(values) else values
     if not _all_finite(flat(stored.ravel(order="K"))):
         raise RejectedValues
 
@@ -29,7 +30,7 @@ def require_posteriors(values: NDArray[Any], tolerance: float) -> None:
             totals = values @ np.ones(values.shape[1], values.dtype)
         if values.min() >= 0 and np.abs(totals - 1).max() <= tolerance / 2:
             return
-    if not _all_posteriors(flat(values), per_column(np.ones(values.shape[1])), tolerance):
+    if not _all_posteriors(flat(values), columns(values.shape[1]), tolerance):
         raise RejectedValues
 
 
@@ -41,6 +42,11 @@ def extremes(values: NDArray[Any]) -> NDArray[Any]:
     return out
 
 
+def zero_sums(weights: NDArray[Any] | None, n_groups: int, width: int) -> NDArray[np.float64]:
+    """As (weighting, group, column); `weights` has one row a weighting."""
+    return np.zeros((1 if weights is None else len(weights), n_groups, width))
+
+
 def group_sums(
     values: NDArray[Any],
     weights: NDArray[Any] | None,
@@ -48,9 +54,9 @@ def group_sums(
     n_groups: int,
     out: NDArray[np.float64] | None = None,
 ) -> NDArray[np.float64]:
-    """Add rows to `out`, as (weighting, group, column); `weights` has one row a weighting."""
+    """Add rows to `out`, which is laid out as by `zero_sums`."""
     if out is None:
-        out = np.zeros((1 if weights is None else len(weights), n_groups, values.shape[1]))
+        out = zero_sums(weights, n_groups, values.shape[1])
     for index, sums in enumerate(out):
         weight = None if weights is None else flat(weights[index])
         if codes is None and weight is None:
@@ -76,8 +82,8 @@ def _all_finite(values: Any) -> bool:
 
 
 @summing_kernel
-def _all_posteriors(values: Any, columns: Any, tolerance: float) -> bool:
-    width = len(columns)
+def _all_posteriors(values: Any, row: Any, tolerance: float) -> bool:
+    width = len(row)
     fine = True
     for i in range(values.size // width):
         total = 0.0
@@ -99,10 +105,10 @@ def _extremes(values: Any, low: Any, high: Any) -> None:
 
 
 @kernel
-def _put_rows(out: Any, rows: Any, columns: Any) -> None:
-    for k in range(len(columns)):
+def _put_rows(out: Any, rows: Any, by_column: Any) -> None:
+    for k in range(len(by_column)):
         for i in range(rows.size):
-            out[uint64(rows[i]), k] = columns[k, i]
+            out[uint64(rows[i]), k] = by_column[k, i]
 
 
 @summing_kernel

@@ -6,22 +6,22 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
-from dquant.kernels.jit import flat, kernel, per_column
+from dquant.kernels.jit import columns, flat, kernel, per_column
 
 
 def votes(posteriors: NDArray[Any], thresholds: NDArray[Any] | None) -> NDArray[np.uint8]:
     """Whether each entry reaches its threshold or, given none, is its row's first largest."""
     out = np.empty(posteriors.shape, np.uint8)
     if thresholds is None:
-        _largest(flat(posteriors), per_column(np.ones(posteriors.shape[1])), out.reshape(-1))
+        _largest(flat(posteriors), columns(posteriors.shape[1]), out.reshape(-1))
     else:
         _reaching(flat(posteriors), per_column(thresholds), out.reshape(-1))
     return out
 
 
 @kernel
-def _largest(values: Any, columns: Any, out: Any) -> None:
-    width = len(columns)
+def _largest(values: Any, row: Any, out: Any) -> None:
+    width = len(row)
     for i in range(values.size // width):
         best, place = values[uint64(i * width)], 0
         for k in range(width):

@@ -33,7 +33,6 @@ def alike_classes(means: Floats, variances: Floats, n_events: Floats) -> NDArray
             squares = gaps[noise > 0] / noise[noise > 0]
             # Only a long descriptor can hide a clear difference in many small ones.
             spread_thin = len(squares) > 32 and squares.sum() > chdtri(len(squares), SIGNIFICANCE)
-            alike[pair] |= not spread_thin and squares.max() < chdtri(
-                1, SIGNIFICANCE / len(squares)
-            )
+            stands_out = squares.max() >= chdtri(1, SIGNIFICANCE / len(squares))
+            alike[pair] |= not (spread_thin or stands_out)
     return alike

@@ -72,8 +72,6 @@ class ScoreMatching(Loss):
         strengths[strengths <= 1e-12 * max(strengths[-1], 1e-12)] = np.inf
         if len(self._known) >= REMEMBERED_POINTS:
             self._known.clear()
-        found = self._known[point.tobytes()] = (
-            combination,
-            centring @ directions / np.sqrt(strengths),
-        )
-        return found
+        whitening = centring @ directions / np.sqrt(strengths)
+        self._known[point.tobytes()] = combination, whitening
+        return combination, whitening

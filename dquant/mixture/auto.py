@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dquant.checks import is_sparse
 from dquant.events.groups import Groups, rows_by_group
+from dquant.kernels.rows import zero_sums
 from dquant.matching.losses import Loss
 from dquant.matching.scores import ScoreMatching
 from dquant.mixture.perceptron import Perceptron
@@ -39,7 +41,7 @@ class AutoQuantifier(ClassifierQuantifier):
         return ScoreRepresentation(flexible=self.estimator is not None), "least_squares"
 
     def _default_classifier(self, reference: Survey) -> Any:
-        if hasattr(reference.values, "nnz"):
+        if is_sparse(reference.values):
             return super()._default_classifier(reference)
         return Perceptron((64, 32) if len(reference.classes) <= 10 else (96, 64))
 
@@ -81,9 +83,8 @@ class ScoreRepresentation(BaseRepresentation):
 
     def _contributions(self, values: NDArray[Any]) -> NDArray[np.float64]:
         posteriors, factors = self._parts(values)
-        return (factors[:, :, None] * posteriors[:, None, :]).reshape(
-            len(values), self.points_.size
-        )
+        products = factors[:, :, None] * posteriors[:, None, :]
+        return products.reshape(len(values), self.points_.size)
 
     def _sums(
         self, values: NDArray[Any], weights: NDArray[Any] | None, groups: Groups
@@ -91,7 +92,7 @@ class ScoreRepresentation(BaseRepresentation):
         """A sum of outer products is one matrix product, which pays unless groups are tiny."""
         if len(values) * self.points_.size < PRODUCT_VALUES * (len(groups) - 1):
             return super()._sums(values, weights, groups)
-        sums = np.zeros((1 if weights is None else len(weights), len(groups), *self.points_.shape))
+        sums = zero_sums(weights, len(groups), self.points_.size)
         posteriors, step = self.recalibration_(values), max(TILE_VALUES // len(self.points_), 256)
         for group, rows in enumerate(rows_by_group(groups.codes, len(groups))):
             own, own_weights = posteriors[rows], [None] if weights is None else weights[:, rows]
@@ -100,7 +101,6 @@ class ScoreRepresentation(BaseRepresentation):
                 factors = self.points_ @ tile.T
                 np.reciprocal(factors, out=factors)
                 for out, weight in zip(sums[:, group], own_weights, strict=True):
-                    out += factors @ (
-                        tile if weight is None else tile * weight[first : first + step, None]
-                    )
-        return sums.reshape(len(sums), len(groups), self.points_.size)
+                    weighted = tile if weight is None else tile * weight[first : first + step, None]
+                    out += (factors @ weighted).ravel()
+        return sums

@@ -68,9 +68,8 @@ class Frontend:
 
     def with_support(self, reference: Survey, intake: Intake) -> "Frontend":
         """Note the reference's values if they are few and all repeat: any other has no class."""
-        if not reference.complete or reference.n_distinct > min(
-            MAX_SUPPORT, len(reference.codes) / 10
-        ):
+        few = reference.n_distinct <= min(MAX_SUPPORT, len(reference.codes) / 10)
+        if not (reference.complete and few):
             return self
         keys = support_keys(intake.arranged(reference.values), intake)
         known, repeats = np.unique(keys, return_counts=True)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dquant.checks import is_sparse
 from dquant.kernels.network import Layer, Networks
 
 DENSE_VALUES = 2**20  # Of a sparse block, at a time.
+WIDEST_COMPILED = 512  # A block of wider events is too short to fill the kernel's queues.
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,14 @@ class Network:
         return cls([(np.array(w, float, order="C"), np.array(b, float)) for w, b in layers])
 
     def __call__(self, values: Any) -> NDArray[np.float64]:
-        if not hasattr(values, "nnz"):
-            return compiled([self], 0)(values)
+        """With the first layer as a matrix product, which suits sparse or very wide events."""
         if self.squash is not None:
-            return densified(compiled([self], 0), values)
+            if is_sparse(values):
+                return densified(self, values)
+            values = np.arcsinh((values - self.squash[0]) / self.squash[1])
         (weights, bias), *rest = self.layers
-        signal = values.astype(np.float64, copy=False) @ weights.T + bias
+        with np.errstate(over="ignore", invalid="ignore"):
+            signal = values.astype(np.float64, copy=False) @ weights.T + bias
         if not np.isfinite(signal).all():
             raise OverflowError
         return Networks([rest], [], len(bias), 0)(np.maximum(signal, 0) if rest else signal)
@@ -47,11 +51,14 @@ class Network:
         )
 
 
-def compiled(networks: list[Network], seed: int) -> Networks:
-    """The folds' networks as one function of dense events."""
-    squashes = [network.squash for network in networks if network.squash is not None]
-    width = networks[0].layers[0][0].shape[1]
-    return Networks([network.layers for network in networks], squashes, width, seed)
+def compiled(models: list[Any], seed: int) -> Networks | None:
+    """The folds' models as one function of dense events, if they are networks and not too wide."""
+    if not all(isinstance(model, Network) for model in models):
+        return None
+    if (width := models[0].layers[0][0].shape[1]) > WIDEST_COMPILED:
+        return None
+    squashes = [model.squash for model in models if model.squash is not None]
+    return Networks([model.layers for model in models], squashes, width, seed)
 
 
 def densified(score: Callable[[NDArray[Any]], NDArray[Any]], values: Any) -> NDArray[np.float64]:

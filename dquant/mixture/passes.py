@@ -151,10 +151,8 @@ class _Pilot:
     def solve(self, n_classes: int) -> Solution:
         n_groups = len(self.counts["n_events"])
         densities, weights, codes = self.joined()
-        fractions, converged = (
-            np.full((n_groups, n_classes), 1 / n_classes),
-            np.zeros(n_groups, bool),
-        )
+        fractions = np.full((n_groups, n_classes), 1 / n_classes)
+        converged = np.zeros(n_groups, bool)
         for group, rows in enumerate(rows_by_group(codes, n_groups)):
             if weights[rows].sum() > 0:
                 fractions[group], converged[group] = most_likely(densities[rows], weights[rows])
@@ -195,6 +193,6 @@ class _Work:
         if scorer is None:
             require_finite(batch.values)
         values = batch.values if scorer is None else scorer(batch)
-        weights = np.ones(len(batch)) if batch.weight is None else batch.weight
+        weights = batch.full_weight
         codes = batch.groups.places(len(batch))
         return normalised(self.representation.densities(values[rows])), weights[rows], codes[rows]

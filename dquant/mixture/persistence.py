@@ -11,6 +11,8 @@ from scipy import sparse
 from dquant.archive import Refusal, read_archive, read_header, write_archive
 from dquant.checks import listing
 from dquant.events.tally import Tally
+from dquant.mixture.quantifier import fitted
+from dquant.mixture.scoring import Classifiers
 from dquant.representations.base import BaseRepresentation
 from dquant.urls import PathLike
 
@@ -96,16 +98,27 @@ def load(path: PathLike, *, trusted: Iterable[type] = ()) -> Any:
 
     `trusted` lists your own `BaseRepresentation` subclasses, if the quantifier uses one.
     """
-    if read_header(path)["kind"] == "tally":
+    header = read_header(path)
+    if header["kind"] == "tally":
         return Tally(**read_archive(path, "tally"))
     quantifier = read_archive(path, "model", partial(_build, {t.__qualname__: t for t in trusted}))
-    scorer = quantifier._frontend.scorer
-    if hasattr(scorer, "reproduces") and not scorer.reproduces():
+    if header["format_version"] == 1:
+        _from_version_1(quantifier)
+    scorer = fitted(quantifier).frontend.scorer
+    if isinstance(scorer, Classifiers) and not scorer.reproduces():
         raise ValueError(
             f"The classifier in {path} no longer gives the scores that it gave when it was saved. "
             f"Install scikit-learn {scorer.library_version}, which saved it, or fit again."
         )
     return quantifier
+
+
+def _from_version_1(quantifier: Any) -> None:
+    """It held a second copy of the weights of small linear models."""
+    recalibration = getattr(quantifier.representation_, "recalibration_", None)
+    for holder in (fitted(quantifier).frontend.scorer, getattr(recalibration, "networks", None)):
+        if isinstance(holder, Classifiers):
+            del vars(holder)["linear"]
 
 
 def _describe(value: Any) -> tuple[str, Any]:

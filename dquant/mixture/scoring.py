@@ -11,7 +11,7 @@ import pandas as pd
 import sklearn
 from numpy.typing import NDArray
 
-from dquant.checks import label_order
+from dquant.checks import is_sparse, label_order
 from dquant.events.arrays import take_rows
 from dquant.events.batch import Batch
 from dquant.kernels.hashing import fold_of, hash_rows
@@ -64,7 +64,7 @@ class Classifiers:
     def score(self, values: Any) -> NDArray[np.float64]:
         """Raises `RejectedValues` unless `values` are finite."""
         with suppress(OverflowError):
-            if self._networks is not None and not hasattr(values, "nnz"):
+            if self._networks is not None and not is_sparse(values):
                 return self._networks(values)
             require_finite(values)
             posteriors = self._score_by_fold(values)
@@ -78,8 +78,7 @@ class Classifiers:
 
     @cached_property
     def _networks(self) -> Networks | None:
-        alike = all(isinstance(model, Network) for model in self.models)
-        return compiled(self.models, self.seed) if alike else None
+        return compiled(self.models, self.seed)
 
     def _score_by_fold(self, values: Any) -> NDArray[np.float64]:
         posteriors = np.empty((values.shape[0], len(self.classes)))
@@ -118,6 +117,6 @@ def _as_arrays(model: Any, order: NDArray[np.intp]) -> Any:
 def model_input(values: Any, names: NDArray[Any] | None) -> Any:
     """A float64 copy, so that a score depends neither on the dtype nor on work done in place."""
     values = values.astype(np.float64)
-    if names is None or hasattr(values, "nnz"):
+    if names is None or is_sparse(values):
         return values
     return pd.DataFrame(values, columns=names, copy=False)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
-from dquant.checks import check_integer
+from dquant.checks import check_integer, is_sparse
 from dquant.engine.threads import map_in_threads
 from dquant.kernels.hashing import fold_of
 from dquant.mixture.scoring import Classifiers, model_input
@@ -21,7 +21,7 @@ def linear_classifier(reference: Survey) -> Any:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    scaler = StandardScaler(with_mean=not hasattr(reference.values, "nnz"))
+    scaler = StandardScaler(with_mean=not is_sparse(reference.values))
     return make_pipeline(scaler, LogisticRegression(max_iter=1000))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dquant.checks import is_sparse
 from dquant.kernels.trees import leaf_sums
 from dquant.mixture.network import densified
 from dquant.ratios.calibration import softmax_columns
@@ -26,7 +27,7 @@ class Trees:
     order: NDArray[np.intp]
 
     def __call__(self, values: Any) -> NDArray[np.float64]:
-        if hasattr(values, "nnz"):
+        if is_sparse(values):
             return densified(self, values)
         with np.errstate(over="ignore"):
             values = values.astype(self.precision, copy=False)

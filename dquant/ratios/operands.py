@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from dquant.checks import label_order, unit_sum_tolerance
+from dquant.checks import is_sparse, label_order, unit_sum_tolerance
 from dquant.events.inputs import Events, as_events
 from dquant.events.schema import COMPONENT, EVENT, event_major
 
@@ -23,7 +23,7 @@ def component_matrix(given: Any, name: str, weights: Any = None) -> tuple[Events
         if like.dims[:1] == (COMPONENT,) and EVENT not in like.dims:
             given = like = like.T
     shape = np.shape(given if like is None else like)
-    if len(shape) != 2 or hasattr(given, "nnz"):
+    if len(shape) != 2 or is_sparse(given):
         raise ValueError(
             f"{name} must be a dense matrix of shape (event, component); received shape {shape}."
         )

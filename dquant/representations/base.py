@@ -10,12 +10,13 @@ from scipy.sparse import csr_array, eye_array
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from dquant.checks import is_sparse
 from dquant.events.batch import Intake
 from dquant.events.groups import Groups
 from dquant.events.inputs import Events, as_events, as_reference
 from dquant.events.schema import FEATURES, LABEL, POSTERIORS
 from dquant.events.tally import Tally
-from dquant.kernels.rows import group_sums, require_finite
+from dquant.kernels.rows import group_sums, require_finite, zero_sums
 from dquant.matching.identifiability import ALIKE_EVENTS, alike_classes, dependent_classes
 from dquant.matching.losses import Loss
 from dquant.matching.solve import View
@@ -137,7 +138,7 @@ class BaseRepresentation(BaseEstimator):
         """Sums as (weighting, group, entry). Raises `RejectedValues` unless `values` are finite."""
         if not self._checked:
             require_finite(values)
-        sums = np.zeros((1 if weights is None else len(weights), len(groups), self.n_sums_))
+        sums = zero_sums(weights, len(groups), self.n_sums_)
         step = max(TILE_VALUES // max(self.n_sums_, values.shape[1]), 128)
         for first in range(0, len(values), step):
             rows = slice(first, first + step)
@@ -248,7 +249,7 @@ def one_hot(places: NDArray[np.intp], width: int) -> csr_array:
 
 
 def require_dense(events: Events) -> None:
-    if hasattr(events.values, "nnz"):
+    if is_sparse(events.values):
         raise TypeError(
             "Only a classifier takes a sparse matrix. Use a method that has an estimator, "
             "or convert the matrix with .toarray()."

@@ -41,7 +41,7 @@ class Reference:
     def of_sample(cls, survey: Survey, values: NDArray[Any]) -> "Reference":
         """The survey's sample alone, with these values for its events."""
         order = np.argsort(survey.codes, kind="stable")
-        weight = np.ones(len(order)) if survey.weight is None else survey.weight[order]
+        weight = survey.full_weight[order]
         return cls(None, values[order], survey.codes[order], 0 * order, weight, weight**2)
 
 
@@ -136,7 +136,7 @@ class _Reader:
         folds = Groups(pd.RangeIndex(len(self.classes) * N_FOLDS), codes * N_FOLDS + fold)
         by_fold = replace(batch, values=values, groups=folds, n_omitted=None)
         tally = self.summation.tally(by_fold, values)
-        weight = np.ones(len(batch)) if batch.weight is None else batch.weight
+        weight = batch.full_weight
         doubt = values[np.arange(len(batch)), codes].astype(float) + 1e-5 if self.posteriors else 1
         drawn = _Drawn(values, codes, fold, weight, hashes / 2.0**64, np.abs(weight) / doubt)
         return tally, self._thinned(drawn)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from dquant.events.groups import Groups, rows_by_group
 from dquant.kernels.grid import MAX_DIMENSIONS, Grid
+from dquant.kernels.rows import zero_sums
 from dquant.representations.base import BaseRepresentation
 from dquant.representations.pairwise import EXACT_EVENTS, Centres
 from dquant.representations.survey import Survey
@@ -52,7 +53,7 @@ class SmoothRepresentation(BaseRepresentation):
     ) -> NDArray[Any]:
         if self.grid_ is None:
             return super()._sums(values, weights, groups)
-        sums = np.zeros((1 if weights is None else len(weights), len(groups), self.n_sums_))
+        sums = zero_sums(weights, len(groups), self.n_sums_)
         step = max(SPREAD_VALUES // self.grid_.size, 1)
         slabs = None if groups.codes is None else groups.codes // step
         for slab, rows in enumerate(rows_by_group(slabs, -(-len(groups) // step))):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dquant.checks import is_sparse
 from dquant.engine import reduce_blocks
 from dquant.events.batch import Batch, Intake
 from dquant.events.block import Block
@@ -66,12 +67,9 @@ class Survey:
 
     def distinct(self) -> "Survey":
         """The sample with each repeated event once, at its total weight."""
-        starts = np.flatnonzero(
-            np.append(True, np.diff(self.hashes).astype(bool) | np.diff(self.codes).astype(bool))
-        )
-        weight = np.add.reduceat(
-            np.ones(len(self.codes)) if self.weight is None else self.weight, starts
-        )
+        changes = np.diff(self.hashes).astype(bool) | np.diff(self.codes).astype(bool)
+        starts = np.flatnonzero(np.append(True, changes))
+        weight = np.add.reduceat(self.full_weight, starts)
         kept = weight != 0  # Signed weights can cancel.
         return replace(self._select(starts[kept]), weight=weight[kept])
 
@@ -99,15 +97,19 @@ class Survey:
         return 1 + int(np.count_nonzero(np.diff(self.hashes)))
 
     @property
+    def full_weight(self) -> NDArray[np.float64]:
+        """`weight`, spelled out as ones where there is none."""
+        return np.ones(len(self.codes)) if self.weight is None else self.weight
+
+    @property
     def shares(self) -> NDArray[np.float64]:
         """Each event's part of its class's weight."""
-        weight = np.ones(len(self.codes)) if self.weight is None else self.weight
-        return weight / np.bincount(self.codes, weight)[self.codes]
+        return self.full_weight / np.bincount(self.codes, self.full_weight)[self.codes]
 
     @property
     def mass(self) -> NDArray[np.float64]:
         """Weights for uses that need them positive."""
-        return np.ones(len(self.codes)) if self.weight is None else np.abs(self.weight)
+        return np.abs(self.full_weight)
 
 
 def survey_reference(
@@ -121,7 +123,7 @@ def survey_reference(
     ordered: bool = True,
 ) -> Survey:
     n_events, width = events.values.shape
-    stored = events.values.nnz / max(n_events, 1) if hasattr(events.values, "nnz") else width
+    stored = events.values.nnz / max(n_events, 1) if is_sparse(events.values) else width
     size = sample_events or int(np.clip(SAMPLE_VALUES // max(stored, 1), 10_000, SAMPLE_EVENTS))
     if keep_all:
         size = max(n_events, 1)
@@ -172,9 +174,9 @@ class _SampleRule:
         short = np.bincount(codes[kept], minlength=n_classes) < floor
         for code in np.flatnonzero(short) if self.rate < 1 else ():
             rows = np.flatnonzero(codes == code)
-            kept[
-                rows[np.argpartition(priority[rows], floor)[:floor]] if len(rows) > floor else rows
-            ] = True
+            if len(rows) > floor:
+                rows = rows[np.argpartition(priority[rows], floor)[:floor]]
+            kept[rows] = True
         return np.flatnonzero(kept)
 
 
@@ -209,7 +211,7 @@ def _survey_batch(priority: NDArray[Any], posteriors: bool, batch: Batch) -> _Fi
     require_finite(batch.values)
     groups = batch.groups
     codes = groups.places(len(batch))
-    weight = np.ones(len(batch)) if batch.weight is None else batch.weight
+    weight = batch.full_weight
     sums = {
         "weight": np.bincount(codes, weight, len(groups)),
         "mass": np.bincount(codes, np.abs(weight), len(groups)),
@@ -222,13 +224,13 @@ def _survey_batch(priority: NDArray[Any], posteriors: bool, batch: Batch) -> _Fi
     ]
     if not weight.all():  # An event of no weight must leave no trace, in the edges least of all.
         sample = [array[weight != 0] for array in sample]
-    limits = np.empty((2, 0)) if hasattr(batch.values, "nnz") else extremes(sample[0])
+    limits = np.empty((2, 0)) if is_sparse(batch.values) else extremes(sample[0])
     return _Findings(Tally(sums, groups.index), limits, *sample)
 
 
 def _merge(rule: _SampleRule, left: _Findings, right: _Findings) -> _Findings:
     _, left_places, right_places = merge_indexes(left.tally.groups, right.tally.groups)
-    if hasattr(left.values, "nnz"):
+    if is_sparse(left.values):
         from scipy.sparse import vstack
     else:
         vstack = np.vstack

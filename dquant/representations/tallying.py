@@ -1,6 +1,7 @@
 """The pass that turns events into tallies, for any number of representations at once."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -43,12 +44,8 @@ def tally_parts(
         found = read(work.block, work.merge, arrays, label=label, effort=effort_of(summations))
         return [part.settled(summation) for part, summation in zip(found, summations, strict=True)]
 
-    try:
-        whole = tallies()
-    except _Crowded:
-        whole = []
-    if whole:
-        yield whole
+    with suppress(_Crowded):
+        yield tallies()
         return
     census = partial(_keys_of, summations[0].intake, width), partial(_union, width)
     keys = read(*census, events[0].others, label="count-groups")

@@ -83,7 +83,7 @@ class File:
 
     @property
     def format(self) -> str:
-        """ "parquet", "root" or "csv": by its suffix, or else by its first bytes."""
+        """One of parquet, root and csv: by its suffix, or else by its first bytes."""
         if found := format_by_suffix(self.name):
             return found
         with self.open() as stream:

@@ -41,9 +41,8 @@ def parse_manifest(location: Location, attributes: Mapping[str, Any]) -> Manifes
 
 
 def read_manifest(location: Location) -> Manifest | None:
-    return parse_manifest(
-        location, json.loads(location.get(METADATA) or "{}").get("attributes", {})
-    )
+    document = json.loads(location.get(METADATA) or "{}")
+    return parse_manifest(location, document.get("attributes", {}))
 
 
 def user_attributes(attributes: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -167,17 +167,14 @@ class WritePlan:
             step = next(iter(self.targets.values())).stored.chunk_shape[0]
             # A worker would write to its own copy of a store in memory.
             in_memory = isinstance(self.location.backend, MemoryStore)
+            inner = range(step - self.manifest.n_events % step, self.n_new, step)
             reduce_blocks(
                 partial(_write_block, lease, self.targets, self.from_tables),
                 add,
                 self.events,
                 label="write",
                 execution=ExecutionConfig("threads" if in_memory else None),
-                bounds=[
-                    0,
-                    *range(step - self.manifest.n_events % step, self.n_new, step),
-                    self.n_new,
-                ],
+                bounds=[0, *inner, self.n_new],
             )
         added = finish()
         if self.n_new or added or not self.manifest.commit:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import fdtrc
 
+from dquant.checks import is_sparse
 from dquant.matching.losses import Floats
 from dquant.uncertainty.rows import Rows
 
@@ -136,10 +137,8 @@ class Probes:
                 [np.arange(k.start, k.stop)[: PROBE_ROWS // n + 2] for k in rows.classes]
             )
             values = _dense(representation._design(rows.reference.values[few]) @ matrix)
-            matrix = (
-                matrix
-                @ randomized_svd(values - values.mean(axis=0), most, n_iter=1, random_state=0)[2].T
-            )
+            *_, axes = randomized_svd(values - values.mean(axis=0), most, n_iter=1, random_state=0)
+            matrix = matrix @ axes.T
         matrix = _dense(matrix)
         return matrix, rows.project([matrix] * len(rows.fold_sums)), class_means @ matrix
 
@@ -180,4 +179,4 @@ def mixture_covariance(fractions: Floats, means: Floats, scatter: Floats) -> Flo
 
 
 def _dense(matrix: Any) -> Floats:
-    return matrix.toarray() if hasattr(matrix, "nnz") else matrix
+    return matrix.toarray() if is_sparse(matrix) else matrix

@@ -24,9 +24,8 @@ def score_interval(centre: Floats, variances: Floats, z: float) -> tuple[Floats,
     # In terms of the distance d from the centre: a d^2 - b d - c <= 0.
     a, b = 1 - z**2 * curve, z**2 * (slope + 2 * curve * centre)
     c = z**2 * np.maximum(at_zero + centre * (slope + curve * centre), 0)
-    reach = []
+    reach, root = [], np.sqrt(np.maximum(b**2 + 4 * a * c, 0))
     for sign, room in ((-1, centre), (1, 1 - centre)):
-        root = np.sqrt(np.maximum(b**2 + 4 * a * c, 0))
         with np.errstate(divide="ignore", invalid="ignore"):
             crossing = np.where(
                 sign * b > 0, (root + sign * b) / (2 * a), 2 * c / (root - sign * b)

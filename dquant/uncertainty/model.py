@@ -68,13 +68,11 @@ class ErrorModel:
             tally["total"].shape[1], self.probes.values.shape[1] ** 2, len(self.rows.codes) // 8
         )
         for members, influence in self.influences.at(points[solved]):
-            for groups in np.array_split(
-                solved[members], -(-len(members) * per_group // BATCH_VALUES)
-            ):
-                if len(groups):
-                    sample = Sample(self, influence, tally.select(groups), fractions[groups])
-                    for name, values in sample.errors(z).items():
-                        out[name][groups] = values
+            n_batches = min(-(-len(members) * per_group // BATCH_VALUES), len(members))
+            for groups in np.array_split(solved[members], n_batches):
+                sample = Sample(self, influence, tally.select(groups), fractions[groups])
+                for name, values in sample.errors(z).items():
+                    out[name][groups] = values
         return out
 
     def surprise(self, counts: Tally, n_unsupported: Floats, upper: Floats) -> Floats:

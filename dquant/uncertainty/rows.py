@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dquant.checks import is_sparse
 from dquant.matching.losses import Floats
 from dquant.representations.base import BaseRepresentation
 from dquant.representations.reference import N_FOLDS, Reference
@@ -49,7 +50,7 @@ class Rows:
             if design is None:
                 design = self.representation._design(self.reference.values[rows])
             product = design @ matrices[fold]
-            out[rows] = product.toarray() if hasattr(product, "nnz") else product
+            out[rows] = product.toarray() if is_sparse(product) else product
         return out
 
     def class_means(self, values: Floats) -> Floats:

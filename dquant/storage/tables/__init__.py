@@ -2,6 +2,5 @@
 
 from dquant.storage.tables.part import TableError
 from dquant.storage.tables.source import TableSource
-from dquant.table_options import TableOptions
 
-__all__ = ["TableError", "TableOptions", "TableSource"]
+__all__ = ["TableError", "TableSource"]
