@@ -112,10 +112,6 @@ class _Simulated(Column):
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         step = self.source.step
-        parts = [
-            self.source.draw(self.variable, first // step, min(step, stop - first))[
-                max(start - first, 0) :
-            ]
-            for first in range(start - start % step, max(stop, start + 1), step)
-        ]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        firsts = range(start - start % step, max(stop, start + 1), step)
+        parts = [self.source.draw(self.variable, at // step, min(step, stop - at)) for at in firsts]
+        return (parts[0] if len(parts) == 1 else np.concatenate(parts))[start % step :]

@@ -1,5 +1,6 @@
 """Training and scoring."""
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,10 +8,12 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 from samples import reference, sample
 from scipy import sparse
-from sklearn import ensemble
+from sklearn import config_context, ensemble
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
@@ -191,3 +194,78 @@ def test_wide_and_sparse_events_score_as_narrow_ones_do(method, monkeypatch):
     fitted = method().fit(known)
     for each in (X, sparse.csr_array(X)):
         assert_allclose(fitted.predict(each), expected, atol=1e-9)
+
+
+def labelled_table(n=600):
+    known = reference(2, n)
+    return known.features.to_pandas().astype(float), known.label.values
+
+
+def test_names_reach_a_pipeline_within_a_search():
+    X, y = labelled_table()
+    pipeline = make_pipeline(make_column_transformer(("passthrough", ["x1"])), GaussianNB())
+    search = GridSearchCV(pipeline, {"gaussiannb__var_smoothing": [1e-9]}, cv=2)
+    assert_allclose(dq.PCC(search).fit(X, y).predict(X), dq.PCC(pipeline).fit(X, y).predict(X))
+    frozen = CalibratedClassifierCV(FrozenEstimator(LogisticRegression().fit(X, y)))
+    with pytest.raises(ValueError, match="same order"):
+        dq.PCC(frozen).fit(X.iloc[:, ::-1], y)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: GridSearchCV(model, {"tol": [model.tol]}, cv=2),
+        lambda model: GridSearchCV(make_pipeline(model), {}, cv=2),
+        lambda model: ensemble.VotingClassifier([("a", model), ("b", "drop")], voting="soft"),
+    ],
+)
+def test_weights_reach_a_wrapped_classifier(wrap):
+    X, y = labelled_table()
+    found, expected = (
+        dq.PCC(model).fit(X, y, 1 + 8 * y).predict(X)
+        for model in (wrap(LogisticRegression()), LogisticRegression())
+    )
+    assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "synchronous"])
+def test_metadata_routing(scheduler):
+    X, y = labelled_table()
+    expected = dq.PCC().fit(X, y, 1 + 8 * y).predict(X)
+    with config_context(enable_metadata_routing=True), dask.config.set(scheduler=scheduler):
+        pipeline = make_pipeline(
+            StandardScaler().set_fit_request(sample_weight=False),
+            LogisticRegression().set_fit_request(sample_weight=True),
+        )
+        for model in (pipeline, None):
+            assert_allclose(dq.PCC(model).fit(X, y, 1 + 8 * y).predict(X), expected)
+
+
+def test_transform_output_holds_in_other_threads():
+    X, y = labelled_table()
+    by_name = make_column_transformer(("passthrough", ["x1"]))
+    with config_context(transform_output="pandas"):
+        fitted = dq.PCC(make_pipeline(StandardScaler(), by_name, GaussianNB())).fit(X, y)
+        expected = fitted.predict(X)
+    assert_allclose(fitted.predict(reference(2, 600).chunk(event=100)), expected)
+
+
+def test_a_frozen_classifier_may_be_trained_further():
+    X, y = labelled_table()
+    model = GaussianNB().fit(X, y)
+    fitted = dq.GACC(FrozenEstimator(model)).fit(X, y)
+    before = fitted.predict(X[y == 1])
+    model.fit(X, 1 - y)
+    assert_allclose(fitted.predict(X[y == 1]), before)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_perceptron_of_several_labels_is_no_softmax():
+    X, y = labelled_table()
+    assert as_network(MLPClassifier((3,), max_iter=2).fit(X, np.eye(2)[y])) is None
+
+
+def test_a_generator_as_seed_gives_the_same_fit():
+    models = [DecisionTreeClassifier(random_state=np.random.RandomState(0)) for _ in range(2)]
+    fits = [dq.GACC(model).fit(*labelled_table()) for model in models]
+    assert fits[0].fingerprint_ == fits[1].fingerprint_

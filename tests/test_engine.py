@@ -6,6 +6,7 @@ from functools import cache, reduce
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import psutil
@@ -243,3 +244,20 @@ def test_the_local_cluster_listens_on_loopback_alone(client):
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     sockets = reduce(operator.add, (process.net_connections() for process in processes))
     assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"X": pd.DataFrame({"x0": [1.0], "x1": ["a"], "x2": [1.0]})}, "'x1' do not hold numbers"),
+        ({"X": np.array([["a"] * 3])}, "must hold real numbers"),
+        ({"X": np.ones((2, 3, 1))}, "a row for each event"),
+        ({"X": np.ma.masked_equal(np.eye(3), 1)}, "missing, NaN or infinite at event 0"),
+        ({"X": np.array([[1, None, 2]], object)}, "missing, NaN or infinite at event 0"),
+        ({"X": np.eye(3), "by": np.ones((3, 2))}, "one value for each event"),
+        ({"X": np.eye(3), "by": dd.from_pandas(pd.Series(list("abc")), 1)}, "Convert a Dask table"),
+    ],
+)
+def test_unusable_input_is_named(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        dq.HDx().fit(reference()).predict(**options)

@@ -265,3 +265,13 @@ def test_a_renamed_file_is_the_same_unless_its_name_is_a_key(model, tmp_path):
     assert model.estimate(path.parent, state=tmp_path / "s").n_events == 300
     with pytest.raises(SourceChanged, match=r"a\.parquet"):
         model.estimate(path.parent, by="file", state=tmp_path / "t")
+
+
+def test_a_store_whose_events_run_along_its_second_dimension(model, tmp_path):
+    frames = [table(50, seed) for seed in (1, 2)]
+    for count, frame in enumerate(frames, 1):
+        values = {"features": (("c", "row"), frame[["x0", "x1"]].to_numpy().T)}
+        written = xr.Dataset(values | {"label": ("row", np.ones(50, int))})
+        written.to_zarr(tmp_path / "s", consolidated=False, append_dim="row" if count > 1 else None)
+        found = model.estimate(dq.open_events(tmp_path / "s"), state=tmp_path / "state")
+        xr.testing.assert_allclose(found, model.estimate(dataset(pd.concat(frames[:count]))))

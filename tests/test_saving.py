@@ -165,7 +165,7 @@ def test_damage_never_loads_as_something_else(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 2', "Upgrade dquant"),
+        ('"format_version": 2', '"format_version": 3', "Upgrade dquant"),
         ('"Frontend"', '"subprocess.Popen"', "damaged"),
         ('"seed", "name"', '"name", "seed"', "no longer gives the scores"),
     ],

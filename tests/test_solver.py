@@ -80,3 +80,9 @@ def test_failure_is_reported():
 
 def test_median_of_views_that_share_no_class_stays_on_the_simplex():
     assert_allclose(median_of_views(np.eye(3)[:, None]), [[1 / 3] * 3])
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_denormal_template_entry_does_no_harm(name):
+    templates = np.array([[[0.8, 0.2, 1e-310]], [[0.3, 0.7, 1e-310]]])
+    assert_allclose(solve(name, templates, np.array([[0.7, 0.3, 0]])), [0.8, 0.2])

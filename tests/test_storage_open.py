@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 import zarr
+from numpy.testing import assert_array_equal
 from stores import CountingStore
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, ShardingCodec, TransposeCodec
 from zarr.storage import LocalStore
@@ -244,3 +245,43 @@ def test_a_store_that_refuses_listing_opens_by_its_consolidated_names(tmp_path):
 
     EVENTS.to_zarr(tmp_path)
     xr.testing.assert_equal(dq.open_events(Unlisted(tmp_path)).compute(), EVENTS)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize(
+    ("mask", "masked"),
+    [
+        ({"missing_value": "NA"}, []),
+        ({"_FillValue": None}, []),
+        ({"_FillValue": "NaN"}, []),
+        ({"missing_value": "-9"}, [1]),
+        ({"missing_value": [-9, 2]}, [1, 2]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*multiple fill values")
+def test_masks_as_other_programs_spell_them(tmp_path, zarr_format, mask, masked):
+    group = zarr.create_group(tmp_path, zarr_format=zarr_format)
+    group.create_array("features", data=X[:3])
+    group.create_array("weight", data=np.array([1.0, -9, 2]), attributes=mask)
+    assert np.flatnonzero(np.isnan(dq.open_events(tmp_path).weight)).tolist() == masked
+
+
+@pytest.mark.filterwarnings("ignore:Combining a .sharding_indexed")
+def test_a_gap_in_a_compressed_shard_is_not_read_as_zeros(tmp_path):
+    options = {"chunks": (20, 2), "serializer": ShardingCodec(chunk_shape=(10, 2))}
+    zarr.create_array(tmp_path, shape=(20, 2), dtype="f8", **options)[:10] = 1
+    assert_array_equal(dq.open_events(tmp_path).features[9:11, 0], [1, np.nan])
+    assert dq.open_events(tmp_path, allow_missing_chunks=True).features.sum() == 20
+
+
+@pytest.mark.skipif(
+    zarr.config.get("array.rectilinear_chunks", None) is None, reason="This zarr has none."
+)
+def test_chunks_of_unequal_size_matter_only_where_they_are_read(tmp_path):
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        group = zarr.open_group(plain_group(tmp_path, features=X[:5]))
+        group.create_array("other", data=np.arange(9), chunks=[[4, 5]])
+        assert_array_equal(dq.open_events(tmp_path).features, X[:5])
+        group.create_array("weight", data=np.ones(5), chunks=[[1, 4]])
+        with pytest.raises(ValueError, match=r"'weight' in .* unequal size"):
+            dq.open_events(tmp_path)

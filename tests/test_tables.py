@@ -372,3 +372,23 @@ def test_secrets_in_urls_go_no_further():
         without_queries("No 'https://host/a.csv?sig=S&t=1' here?")
         == "No 'https://host/a.csv' here?"
     )
+
+
+@pytest.mark.parametrize("encoding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_delta_encoded_text(tmp_path, encoding):
+    options = {"use_dictionary": False, "column_encoding": {"kind": encoding}}
+    write(tmp_path / "a.parquet", options, x=[1.0, 2.0], kind=["p", "q"])
+    assert dq.open_events(tmp_path).kind.values.tolist() == ["p", "q"]
+
+
+@pytest.mark.skipif(not hasattr(pa, "decimal32"), reason="This pyarrow has none.")
+def test_short_decimals(tmp_path):
+    write(tmp_path / "a.parquet", x=pa.array([Decimal(1), Decimal(2)], pa.decimal32(5, 0)))
+    assert_array_equal(dq.open_events(tmp_path).features, [[1], [2]])
+
+
+def test_an_ntuple_field_may_have_a_dot_in_its_name(tmp_path):
+    with uproot.recreate(tmp_path / "a.root") as file:
+        file.mkrntuple("t", ak.Array({"x": [1.0, 2.0], "jet.pt": [3.0, 4.0]}))
+    events = dq.open_events(tmp_path, features=["x", "jet.pt"])
+    assert_array_equal(events.features, [[1, 3], [2, 4]])

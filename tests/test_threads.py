@@ -2,6 +2,7 @@
 
 import multiprocessing
 import time
+from threading import Event
 
 import pytest
 from threadpoolctl import threadpool_info
@@ -45,3 +46,18 @@ def test_native_libraries_have_one_thread_within_a_task_and_their_own_after():
     before = counts()
     assert {n for each in map_in_threads(counts, range(4)) for n in each} == {1}
     assert counts() == before
+
+
+def test_a_task_may_close_the_iterator_that_it_belongs_to():
+    """The garbage collector does so with one that an error left behind."""
+    may_close, closed = Event(), Event()
+
+    def work(i):
+        if i == 1 and may_close.wait(60):
+            results.close()
+            closed.set()
+
+    results = map_in_threads(work, range(2))
+    next(results)
+    may_close.set()
+    assert closed.wait(60)

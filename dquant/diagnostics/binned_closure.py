@@ -72,7 +72,7 @@ def _batch_sums(edges: NDArray[Any], batch: Batch) -> Tally:
     reject_bad_ratios(batch.values, batch.start, RATIOS, signed=False)
     groups, n_bins, width = batch.groups, len(edges) + 1, batch.values.shape[1]
     check_tally_size(len(groups), 5 * width * n_bins)
-    w = np.ones(len(batch)) if batch.weight is None else batch.weight
+    w = batch.full_weight
     sums = np.empty((len(groups), 5, width, n_bins))
     for k, r in enumerate(batch.values.T):
         cells = np.searchsorted(edges, r, side="right") + n_bins * groups.places(len(batch))

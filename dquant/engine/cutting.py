@@ -57,7 +57,7 @@ class Effort:
         return ceil(n_events / (2 * ceil(n_events / length / 2)))
 
     def task_spans(self, n_chunks: int) -> list[range]:
-        fewest, longest = LIGHT_TASKS if self == Effort() else OTHER_TASKS
+        fewest, longest = OTHER_TASKS if self.event_bytes or self.worthwhile else LIGHT_TASKS
         n = min(n_chunks, max(fewest, n_chunks // longest), MAX_TASKS)
         return [range(i * n_chunks // n, (i + 1) * n_chunks // n) for i in range(n)]
 

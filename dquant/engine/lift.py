@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
@@ -141,12 +142,13 @@ def _reduce_here(
     execution: ExecutionConfig,
 ) -> T:
     def counted() -> Iterator[T]:
-        for result in map_in_threads(run, spans, execution):
+        for result in results:
             if bar is not None:
                 bar.update()
             yield result
 
-    with progress_bar(label, len(spans)) as bar:
+    results = map_in_threads(run, spans, execution)
+    with closing(results), progress_bar(label, len(spans)) as bar:
         return _merge_pairwise(merge, counted())
 
 
@@ -277,7 +279,8 @@ def _same(box: NDArray[Any], **_: Any) -> NDArray[Any]:
 
 
 def _merge_boxes(merge: Callable[[Any, Any], Any], boxes: NDArray[Any], **_: Any) -> NDArray[Any]:
-    return _box(_merge_pairwise(merge, boxes.flat), boxes.ndim) if boxes.size else boxes
+    with one_native_thread():
+        return _box(_merge_pairwise(merge, boxes.flat), boxes.ndim) if boxes.size else boxes
 
 
 def _aligned(array: Any, lengths: tuple[int, ...]) -> Any:

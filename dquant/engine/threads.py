@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
@@ -17,39 +17,45 @@ from dquant.engine.execution import SERIAL_SCHEDULERS, ExecutionConfig
 T = TypeVar("T")
 
 
-_THREAD_NAME = "dquant-block"
+class _Thread(threading.local):
+    in_task = False  # Of ours or of Dask's, either of which already has its share of the cores.
+
+
+_THREAD = _Thread()
 
 
 def map_in_threads(
     function: Callable[[Any], T], items: Sequence[Any], execution: ExecutionConfig | None = None
-) -> Iterator[T]:
+) -> Generator[T, None, None]:
     """Results in order, from as many threads as Dask's own scheduler would use."""
-    # One of the pool's threads that waited for the others could wait for ever.
-    if len(items) == 1 or threading.current_thread().name.startswith(_THREAD_NAME):
+    if len(items) == 1 or _THREAD.in_task:
         yield from map(function, items)
         return
     import dask.system
-
-    scheduler = (execution and execution.scheduler) or dask.config.get("scheduler", None)
-    threads = dask.config.get("num_workers", None) or dask.system.CPU_COUNT
-    pool = _pool(1 if scheduler in SERIAL_SCHEDULERS else threads, os.getpid())
 
     def run(item: Any) -> T:
         with one_native_thread():
             return function(item)
 
+    scheduler = (execution and execution.scheduler) or dask.config.get("scheduler", None)
+    if scheduler in SERIAL_SCHEDULERS:
+        yield from map(run, items)
+        return
+    pool = _pool(dask.config.get("num_workers", None) or dask.system.CPU_COUNT, os.getpid())
     futures = deque(pool.submit(run, item) for item in items)
     try:
         while futures:
             yield futures[0].result()
             futures.popleft()
     finally:
-        wait([future for future in futures if not future.cancel()])
+        running = [future for future in futures if not future.cancel()]
+        if not _THREAD.in_task:  # The garbage collector may close this within one of them.
+            wait(running)
 
 
 @cache  # Starting threads costs as much as a small job. A forked process needs its own.
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, _THREAD_NAME)
+    return ThreadPoolExecutor(threads, "dquant", lambda: setattr(_THREAD, "in_task", True))
 
 
 class _BlasLimit:
@@ -89,5 +95,9 @@ def _loaded_libraries(n_modules: int) -> dict[str, ThreadpoolController]:
 @contextmanager
 def one_native_thread() -> Iterator[None]:
     """Blocks already run in parallel; threads inside them would only compete for the cores."""
-    with _BLAS_LIMIT, _libraries("openmp").limit(limits=1):
-        yield
+    before, _THREAD.in_task = _THREAD.in_task, True
+    try:
+        with _BLAS_LIMIT, _libraries("openmp").limit(limits=1):
+            yield
+    finally:
+        _THREAD.in_task = before

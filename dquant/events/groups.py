@@ -1,6 +1,7 @@
 """Sorting the events of a block into groups."""
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -105,12 +106,13 @@ def merge_indexes(*indexes: Any) -> tuple[Any, ...]:
 _distinct = partial(pd.factorize, size_hint=2**12)
 
 
-def coded(text: NDArray[Any]) -> Any:
-    """Keys that are sorted once and for all, so that each block handles only integers."""
-    try:
-        return pd.Categorical.from_codes(*_factorize(None, text), validate=False)
-    except (TypeError, ValueError):  # A cut may yet remove the events that are to blame.
-        return text
+def coded(keys: NDArray[Any]) -> Any:
+    """Text, sorted once and for all so that each block handles only integers; or other `keys`."""
+    with suppress(TypeError, ValueError):  # A cut may yet remove the events that are to blame.
+        codes, index = _factorize(None, keys)
+        if index.inferred_type == "string":
+            return pd.Categorical.from_codes(codes, index, validate=False)
+    return keys
 
 
 def _factorize(name: Hashable, key: Any) -> tuple[NDArray[np.intp], pd.Index]:

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from dquant.checks import listing
-from dquant.events.arrays import as_array
+from dquant.events.arrays import as_array, is_lazy
 from dquant.events.cut import Cut
 from dquant.events.fields import Field, Selection
 from dquant.events.schema import (
@@ -112,7 +112,7 @@ def per_event(X: Any, given: Any, role: str) -> Any:
         given = given.data
     if isinstance(getattr(given, "dtype", None), pd.DatetimeTZDtype):
         given = pd.DatetimeIndex(given).tz_convert(None)
-    elif isinstance(getattr(given, "dtype", None), pd.StringDtype):
+    elif isinstance(getattr(given, "dtype", None), pd.StringDtype) and not is_lazy(given):
         codes, words = pd.factorize(given, use_na_sentinel=False)
         given = np.asarray(words, object)[
             codes

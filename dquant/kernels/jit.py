@@ -40,7 +40,7 @@ def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
-kernel = _compiler()
+kernel = _compiler(fastmath=False)  # Unless told, it would take its first caller's flags.
 inline = _compiler(inline="always")  # For scalars only: an array argument is reference-counted.
 # Reordering lets sums use vector registers. NaN and infinity keep their meaning.
 summing_kernel = _compiler(fastmath={"reassoc", "contract", "nsz"})

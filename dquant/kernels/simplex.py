@@ -82,6 +82,13 @@ def _blend(problem: Any, start: int, end: int, length: float, row: int) -> None:
 
 
 @kernel
+def _copy(point: Any, out: Any) -> None:
+    """A slice assignment takes seconds to compile."""
+    for k in range(out.size):
+        out[k] = point[k]
+
+
+@kernel
 def _between(start: Any, end: Any, length: float, out: Any) -> None:
     for k in range(out.size):
         out[k] = max((1 - length) * start[k] + length * end[k], 0.0)
@@ -224,8 +231,8 @@ def _safe_length(problem: Any, tolerance: float) -> tuple[float, bool]:
 def _descend(problem: Any, tolerance: float, fractions: Any, scratch: Any) -> tuple[float, bool]:
     """Move `fractions` to the bottom of their basin; returns the loss there, and success."""
     gradient, hessian, goal, parts, factor, order = scratch
-    _mix(problem, fractions, np.int64(_MIXTURE))
     mixture, moved = np.int64(_MIXTURE), np.int64(_MOVED)  # A literal would compile once more.
+    _mix(problem, fractions, mixture)
     loss, caution = _loss(problem, mixture, parts), 1.0
     for _ in range(MAX_STEPS):
         _derivatives(problem, parts, 1 - caution, gradient, hessian, goal)
@@ -251,7 +258,8 @@ def _descend(problem: Any, tolerance: float, fractions: Any, scratch: Any) -> tu
         _between(fractions, goal, length, fractions)
         if settled:
             return reached, True
-        _blend(problem, moved, moved, 0.0, mixture)
+        for d in range(problem.blocks[0], problem.blocks[-1]):
+            problem.table[mixture, d] = problem.table[moved, d]
         loss, caution = reached, max(caution / 4, 1e-9) if problem.rooted else 1.0
     return loss, False
 
@@ -265,7 +273,7 @@ def _search(problem: Any, best: Any, centre: Any, start: Any, scratch: Any) -> b
     table, blocks, term, rooted = problem
     n, n_blocks, parts = best.size, blocks.size - 1, scratch[3]
     mixture, moved, at_best = np.int64(_MIXTURE), np.int64(_MOVED), np.int64(_AT_BEST)
-    _between(centre, centre, 0.0, best)
+    _copy(centre, best)
     lowest, converged = _descend(problem, TOLERANCE, best, scratch)
     if not rooted:
         return converged
@@ -295,7 +303,7 @@ def _search(problem: Any, best: Any, centre: Any, start: Any, scratch: Any) -> b
             loss, success = _descend(problem, TOLERANCE, start, scratch)
             if loss < lowest - 1e-12:
                 lowest, converged = loss, success
-                _between(start, start, 0.0, best)
+                _copy(start, best)
                 _mix(problem, best, at_best)
     return converged
 

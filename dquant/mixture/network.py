@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dquant.checks import is_sparse
 from dquant.kernels.network import Layer, Networks
 
-DENSE_VALUES = 2**20  # Of a sparse block, at a time.
+TILE_VALUES = 2**19
 WIDEST_COMPILED = 512  # A block of wider events is too short to fill the kernel's queues.
 
 
@@ -32,16 +32,20 @@ class Network:
 
     def __call__(self, values: Any) -> NDArray[np.float64]:
         """With the first layer as a matrix product, which suits sparse or very wide events."""
-        if self.squash is not None:
-            if is_sparse(values):
-                return densified(self, values)
-            values = np.arcsinh((values - self.squash[0]) / self.squash[1])
         (weights, bias), *rest = self.layers
-        with np.errstate(over="ignore", invalid="ignore"):
-            signal = values.astype(np.float64, copy=False) @ weights.T + bias
-        if not np.isfinite(signal).all():
-            raise OverflowError
-        return Networks([rest], [], len(bias), 0)(np.maximum(signal, 0) if rest else signal)
+        later_layers = Networks([rest], [], len(bias), 0)
+
+        def score(tile: Any) -> NDArray[np.float64]:
+            if self.squash is not None:
+                tile = tile.toarray() if is_sparse(tile) else tile
+                tile = np.arcsinh((tile - self.squash[0]) / self.squash[1])
+            with np.errstate(over="ignore", invalid="ignore"):
+                signal = tile.astype(np.float64, copy=False) @ weights.T + bias
+            if not np.isfinite(signal).all():
+                raise OverflowError
+            return later_layers(np.maximum(signal, 0, out=signal) if rest else signal)
+
+        return in_tiles(score, values, max(weights.shape) if self.squash else len(bias))
 
     def after(self, mean: Any, deviation: Any, squash: Any = None) -> "Network":
         """This network behind a standardisation, and perhaps a compression before that."""
@@ -61,11 +65,11 @@ def compiled(models: list[Any], seed: int) -> Networks | None:
     return Networks([model.layers for model in models], squashes, width, seed)
 
 
-def densified(score: Callable[[NDArray[Any]], NDArray[Any]], values: Any) -> NDArray[np.float64]:
-    """The scores of sparse events, from a function of dense ones."""
-    step = DENSE_VALUES // values.shape[1] + 1
+def in_tiles(score: Callable[[Any], NDArray[Any]], values: Any, width: int) -> NDArray[np.float64]:
+    """For a function that holds `width` numbers for each event."""
+    step = TILE_VALUES // width + 1
     tiles = range(0, max(values.shape[0], 1), step)
-    return np.vstack([score(values[first : first + step].toarray()) for first in tiles])
+    return np.vstack([score(values[first : first + step]) for first in tiles])
 
 
 def as_network(model: Any, order: Any = slice(None)) -> Network | None:
@@ -87,6 +91,8 @@ def as_network(model: Any, order: Any = slice(None)) -> Network | None:
             return None
         layers = [(model.coef_, model.intercept_)]
     elif type(model) is MLPClassifier and model.activation == "relu":
+        if model.out_activation_ != "softmax" and model.n_outputs_ > 1:  # Of several labels.
+            return None
         layers = [(w.T, b) for w, b in zip(model.coefs_, model.intercepts_, strict=True)]
     else:
         return None

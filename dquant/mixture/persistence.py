@@ -6,6 +6,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+import sklearn
 from scipy import sparse
 
 from dquant.archive import Refusal, read_archive, read_header, write_archive
@@ -114,11 +115,12 @@ def load(path: PathLike, *, trusted: Iterable[type] = ()) -> Any:
 
 
 def _from_version_1(quantifier: Any) -> None:
-    """It held a second copy of the weights of small linear models."""
+    """It held a second copy of the weights of small linear models, and no `transform_output`."""
     recalibration = getattr(quantifier.representation_, "recalibration_", None)
     for holder in (fitted(quantifier).frontend.scorer, getattr(recalibration, "networks", None)):
         if isinstance(holder, Classifiers):
             del vars(holder)["linear"]
+            holder.transform_output = sklearn.get_config()["transform_output"]
 
 
 def _describe(value: Any) -> tuple[str, Any]:

@@ -253,7 +253,7 @@ class Quantifier(BaseEstimator):
             survey,
             self.cv,
             self.random_state or 0,
-            parallel=default,
+            built_in=default,
             within_classes=adjusts,
         )
 

@@ -37,7 +37,7 @@ class Recalibration:
         inputs = replace(sample, values=_network_inputs(sample.values), columns=None).rehashed()
         if not _network_helps(inputs, plain):
             return cls(None, plain)
-        networks, _ = cross_fit(Perceptron((64,)), inputs, FOLDS, 0, parallel=True)
+        networks, _ = cross_fit(Perceptron((64,)), inputs, FOLDS, 0, built_in=True)
         return cls(networks, _calibrated(replace(inputs, values=networks.score(inputs.values))))
 
     def __call__(self, posteriors: NDArray[Any]) -> NDArray[np.float64]:

@@ -1,5 +1,6 @@
 """Posteriors for a block of events, from classifiers."""
 
+import re
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -38,8 +39,14 @@ class Classifiers:
         self.orders = [label_order(m.classes_, classes, "The classifier's classes") for m in models]
         self.models = list(map(_as_arrays, models, self.orders))
         self.library_version = sklearn.__version__
-        # Cross-fitted models follow from their settings and sample; a frozen one is itself.
-        origin = repr(models[0].get_params()) if models[1:] else cloudpickle.dumps(self.models[0])
+        # scikit-learn keeps this for each thread, and a pipeline may need it to find its columns.
+        self.transform_output = sklearn.get_config()["transform_output"]
+        origin: Any
+        if models[1:]:  # Cross-fitted models follow from their settings and sample.
+            origin = re.sub(" at 0x[0-9A-Fa-f]+", "", repr(models[0].get_params()))
+        else:  # A frozen one is itself. Its owner may yet train it further.
+            origin = cloudpickle.dumps(self.models[0])
+            self.models = [cloudpickle.loads(origin)]
         self.fingerprint = joblib.hash((self.name, origin, len(models), seed))
 
     def identify(self, reference: Survey, scores: NDArray[np.float64]) -> None:
@@ -63,15 +70,23 @@ class Classifiers:
 
     def score(self, values: Any) -> NDArray[np.float64]:
         """Raises `RejectedValues` unless `values` are finite."""
-        with suppress(OverflowError):
-            if self._networks is not None and not is_sparse(values):
+        try:
+            if not is_sparse(values) and self._networks is not None:
                 return self._networks(values)
             require_finite(values)
-            posteriors = self._score_by_fold(values)
-            with suppress(RejectedValues):
-                require_posteriors(posteriors, 1e-3)
-                return posteriors
-        raise ValueError(
+            return self._checked(self._score_by_fold(values))
+        except OverflowError:
+            raise self._fault() from None
+
+    def _checked(self, posteriors: NDArray[np.float64]) -> NDArray[np.float64]:
+        try:
+            require_posteriors(posteriors, 1e-3)
+        except RejectedValues:
+            raise self._fault() from None
+        return posteriors
+
+    def _fault(self) -> ValueError:
+        return ValueError(
             f"{self.name} gave something other than class probabilities for finite events. "
             "Check its predict_proba, and look for extreme features."
         )
@@ -82,7 +97,9 @@ class Classifiers:
 
     def _score_by_fold(self, values: Any) -> NDArray[np.float64]:
         posteriors = np.empty((values.shape[0], len(self.classes)))
-        folds = fold_of(hash_rows(values, self.seed), len(self.models))
+        folds = np.zeros(len(posteriors), np.uint8)
+        if len(self.models) > 1:
+            folds = fold_of(hash_rows(values, self.seed), len(self.models))
         for fold in range(len(self.models)):
             if len(rows := np.flatnonzero(folds == fold)):
                 put_rows(posteriors, rows, self._predict(fold, take_rows(values, rows)))
@@ -93,7 +110,8 @@ class Classifiers:
         if isinstance(model, Network | Trees):
             return model(values)
         values = model_input(values, getattr(model, "feature_names_in_", None))
-        return np.asarray(model.predict_proba(values))[:, order]
+        with sklearn.config_context(transform_output=self.transform_output):
+            return np.asarray(model.predict_proba(values))[:, order]
 
 
 def _as_arrays(model: Any, order: NDArray[np.intp]) -> Any:

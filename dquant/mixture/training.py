@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
@@ -14,6 +15,7 @@ from dquant.mixture.scoring import Classifiers, model_input
 from dquant.representations.survey import Survey
 
 MAX_FOLDS = 255
+SAMPLE_WEIGHT = "sample_weight"
 
 
 def linear_classifier(reference: Survey) -> Any:
@@ -31,7 +33,7 @@ def cross_fit(
     n_folds: int,
     seed: int,
     *,
-    parallel: bool = False,
+    built_in: bool = False,
     within_classes: bool = True,
 ) -> tuple[Classifiers, NDArray[np.float64]]:
     """One clone for each fold, and the class priors under which they were trained."""
@@ -45,7 +47,10 @@ def cross_fit(
             )
     folds = fold_of(reference.hashes, n_folds)
     always = _never_held_out(reference, folds)
-    keywords = _weight_keywords(estimator) if reference.weight is not None else []
+    # The user's configuration is for the user's classifiers.
+    config = {"enable_metadata_routing": False, "transform_output": "default"} if built_in else {}
+    with config_context(**config):
+        keywords = _weight_keywords(estimator) if reference.weight is not None else []
     mass = reference.mass / reference.mass.mean() if keywords else np.ones(len(folds))
     if within_classes:  # A class of tiny weight would otherwise go unlearned, however many rows.
         mass *= (np.bincount(reference.codes) / np.bincount(reference.codes, mass))[reference.codes]
@@ -55,10 +60,11 @@ def cross_fit(
         rows = np.flatnonzero((folds != fold) | always)
         values, labels = reference.values[rows], reference.classes[reference.codes[rows]]
         weights = dict.fromkeys(keywords, mass[rows])
-        return clone(estimator).fit(model_input(values, names), labels, **weights)
+        with config_context(**config):
+            return clone(estimator).fit(model_input(values, names), labels, **weights)
 
     # A user's classifier may have threads of its own, or draw from one generator for the process.
-    models = list(map_in_threads(train, range(n_folds)) if parallel else map(train, range(n_folds)))
+    models = list(map_in_threads(train, range(n_folds)) if built_in else map(train, range(n_folds)))
     priors = np.bincount(reference.codes, mass) / mass.sum()
     return Classifiers(models, reference.classes, seed), priors
 
@@ -79,15 +85,26 @@ def _never_held_out(reference: Survey, folds: NDArray[Any]) -> NDArray[np.bool_]
 
 def _weight_keywords(estimator: Any) -> list[str]:
     """A classifier that takes no weights trains without them; the templates still use them."""
+    if has_fit_parameter(estimator, SAMPLE_WEIGHT):
+        return [SAMPLE_WEIGHT]
     if hasattr(estimator, "steps"):
         name, last = estimator.steps[-1]
-        return [f"{name}__{keyword}" for keyword in _weight_keywords(last)]
-    return ["sample_weight"] if has_fit_parameter(estimator, "sample_weight") else []
+        keywords = [f"{name}__{keyword}" for keyword in _weight_keywords(last)]
+        return [SAMPLE_WEIGHT] if keywords and get_config()["enable_metadata_routing"] else keywords
+    if hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions"):
+        return _weight_keywords(estimator.estimator)
+    if type(estimator).__name__ in ("StackingClassifier", "VotingClassifier"):
+        members = [member for _, member in estimator.estimators if member != "drop"]
+        members.append(getattr(estimator, "final_estimator", None))
+        if all(each is None or _weight_keywords(each) == [SAMPLE_WEIGHT] for each in members):
+            return [SAMPLE_WEIGHT]
+    return []
 
 
 def _names(estimator: Any, reference: Survey) -> NDArray[Any] | None:
-    """A pipeline may choose columns by name."""
-    if reference.columns is None or not hasattr(estimator, "steps"):
+    """Parts of a pipeline may choose columns by name. Other libraries refuse some names."""
+    takes_names = hasattr(estimator, "steps") or type(estimator).__module__.startswith("sklearn.")
+    if reference.columns is None or not takes_names:
         return None
     return reference.columns if all(isinstance(name, str) for name in reference.columns) else None
 

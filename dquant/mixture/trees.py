@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dquant.checks import is_sparse
 from dquant.kernels.trees import leaf_sums
-from dquant.mixture.network import densified
+from dquant.mixture.network import in_tiles
 from dquant.ratios.calibration import softmax_columns
 
 _NODE = np.dtype([("column", "i4"), ("threshold", "f8"), ("children", "i4", 2)])
@@ -28,7 +28,7 @@ class Trees:
 
     def __call__(self, values: Any) -> NDArray[np.float64]:
         if is_sparse(values):
-            return densified(self, values)
+            return in_tiles(lambda tile: self(tile.toarray()), values, values.shape[1])
         with np.errstate(over="ignore"):
             values = values.astype(self.precision, copy=False)
         sums = leaf_sums(values, self.nodes, self.trees, self.leaves, self.start)

@@ -62,7 +62,7 @@ class DistanceRepresentation(SmoothRepresentation):
         normal.flat[:: len(normal) + 1] += 1e-11 * normal.trace() + 1e-300
         # By NumPy, since the threads of two copies of BLAS would compete.
         projected = basis.T @ (wanted - even)
-        free = cho_solve((np.linalg.cholesky(normal).T, False), projected, check_finite=False)
+        free = cho_solve((np.linalg.cholesky(normal).T, False), projected)
         self._coefficients = free - free.mean(axis=0) + 1 / len(free)
         grid = simplex_grid(reference, 0.1) if isinstance(self._distance, Compiled) else None
         self._choose("anchors", len(self.anchors_), grid)

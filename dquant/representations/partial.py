@@ -68,8 +68,10 @@ def _chained(left: list[Tally], right: list[Tally]) -> list[Tally]:
 def _precedes(left: Any, right: Any) -> bool:
     if left is None or min(len(left), len(right)) < MANY_GROUPS:
         return False
-    _, last, first = merge_indexes(left[-1:], right[:1])
-    return last[0] <= first[0]
+    try:
+        return bool(left[-1] <= right[0])
+    except TypeError:  # Adding them will say why.
+        return False
 
 
 def _can_wait(summation: Summation, batches: list[Batch], share: float) -> bool:

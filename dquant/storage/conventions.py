@@ -1,10 +1,12 @@
 """The CF attributes by which xarray stores times, packed numbers and missing values."""
 
 import base64
+import re
 import struct
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 import zarr
 from numpy.typing import NDArray
@@ -21,6 +23,7 @@ TIME_ATTRIBUTES = {
 }
 _MASKS = {"_FillValue", "missing_value"}
 _PACKING = {"scale_factor", "add_offset"}
+_PACKED_FLOAT = re.compile("[A-Za-z0-9+/]{11}=")  # As xarray writes a mask in format 3.
 _STRUCTURE = {"_ARRAY_DIMENSIONS", "coordinates"}
 
 
@@ -43,12 +46,13 @@ def decoded(column: Column, array: zarr.Array[Any], measured: bool) -> Column:
     fill = array.fill_value if "_ARRAY_DIMENSIONS" in attributes else None
     if fill is not None and (fill != 0 or _PACKING & coding.keys()):
         coding.setdefault("_FillValue", fill)
-    if isinstance(coding.get("_FillValue"), str):
+    if array.metadata.zarr_format == 3 and _PACKED_FLOAT.fullmatch(str(coding.get("_FillValue"))):
         (coding["_FillValue"],) = struct.unpack("<d", base64.b64decode(coding["_FillValue"]))
     exact = column.dtype.kind != "f" and not (measured or scaled)  # Labels and keys stay integers.
     for name in _MASKS & coding.keys():
-        if exact or np.isnan(coding[name]).all():
-            del coding[name]
+        values = pd.to_numeric(np.ravel(coding.pop(name)), errors="coerce")
+        if not (exact or pd.isna(values).all()):
+            coding[name] = values[0] if len(values) == 1 else values
     try:
         return _Decoded(column, coding) if coding else column
     except ValueError:  # A calendar that NumPy lacks: the numbers still tell groups apart.

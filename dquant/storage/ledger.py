@@ -169,7 +169,7 @@ class StoreLedger:
         return replace(self, store_id=store_id, variables=sorted(variables))
 
     def remaining(self, source: ZarrSource) -> Ranges:
-        size = source.n_events(self.variables[0])
+        size = source.events_of(self.variables[0]).shape[0]
         return [(self.n_events, size)] if size > self.n_events else []
 
     def advance(self, source: ZarrSource, position: int) -> None:
@@ -183,7 +183,7 @@ class StoreLedger:
         """
         digest = hashlib.sha256()
         for name in self.variables:
-            column = source.stored_column(name, source.event_axis(name))
+            column = source.events_of(name)
             tail = column.read(max(self.n_events - TAIL_EVENTS, 0), self.n_events)
             digest.update(repr(tail.tolist()).encode() if tail.dtype == object else tail.tobytes())
             if source.manifest is None:

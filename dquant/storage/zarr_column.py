@@ -59,6 +59,9 @@ class ZarrColumn(Column):
             sharding = document["codecs"][0]["configuration"]
             self.index = _ShardIndex(sharding, np.floor_divide(chunk_shape, array.chunks).tolist())
             document, chunk_shape = document | {"codecs": sharding["codecs"]}, array.chunks
+        if absent == "unknown" and self.dtype.kind == "f":
+            # zarr itself fills the gaps in a shard that lies within other codecs.
+            document = document | {"fill_value": "NaN"}
         self.codec = ChunkCodec(document, chunk_shape, array.dtype)
         self.chunk_shape = chunk_shape[:: -1 if axis else 1]
 

@@ -8,7 +8,7 @@ import zarr
 from dask.tokenize import tokenize
 
 from dquant.engine import Column
-from dquant.events.schema import COLUMN_DIMENSION, EVENT, FEATURES
+from dquant.events.schema import EVENT, FEATURES
 from dquant.storage.conventions import decoded, reserved_attributes
 from dquant.storage.location import Location
 from dquant.storage.manifest import METADATA, WORKSPACE, Manifest, parse_manifest, user_attributes
@@ -26,6 +26,7 @@ class ZarrSource(Source):
     ) -> None:
         self.location, self.name = location, location.name
         self.allow_missing_chunks = allow_missing_chunks
+        self._event_axes: dict[str, int] = {}
         root = _open_root(location)
         # The manifest comes first: by the time of a commit, the arrays already cover it.
         self.root_attrs: dict[str, Any] = root.attrs.asdict()
@@ -46,6 +47,7 @@ class ZarrSource(Source):
         self.variables = {name: self._describe(name, name in coordinates) for name in self.arrays}
 
     def column(self, name: str, axis: int = 0, measured: bool = False) -> Column:
+        self._event_axes[name] = axis
         return decoded(self.stored_column(name, axis, measured), self.arrays[name], measured)
 
     def stored_column(self, name: str, axis: int = 0, measured: bool = False) -> ZarrColumn:
@@ -57,16 +59,17 @@ class ZarrSource(Source):
             token = uuid.uuid4().hex  # Nothing in such a store says whether it has changed.
         n_events = self.variables[name].shape[axis]
         array = self.arrays[name]
+        if _chunks(array) is None:
+            raise ValueError(
+                f"{name!r} in {self.name} has chunks of unequal size. Copy it with regular chunks."
+            )
         return ZarrColumn(
             self.location, name, array, n_events=n_events, axis=axis, absent=absent, token=token
         )
 
-    def event_axis(self, name: str) -> int:
-        dims = self.variables[name].dims
-        return int(len(dims) == 2 and (dims[1] == EVENT or dims[0] in COLUMN_DIMENSION.values()))
-
-    def n_events(self, name: str) -> int:
-        return self.variables[name].shape[self.event_axis(name)]
+    def events_of(self, name: str) -> ZarrColumn:
+        """The stored values again, along the axis that was found to be the events'."""
+        return self.stored_column(name, self._event_axes[name])
 
     def _open_arrays(self, root: zarr.Group, known: set[str]) -> dict[str, zarr.Array[Any]]:
         """Consolidated metadata goes stale, so it only supplies names where listing cannot."""
@@ -107,7 +110,7 @@ class ZarrSource(Source):
         if self.manifest and name in self.manifest.variables and dims[0] == EVENT:
             shape = (self.manifest.n_events, *shape[1:])
         attrs = {key: attrs[key] for key in attrs if key not in reserved_attributes(attrs)}
-        return StoredVariable(dims, shape, array.chunks, attrs, is_coordinate)
+        return StoredVariable(dims, shape, _chunks(array) or shape, attrs, is_coordinate)
 
 
 def _open_root(location: Location) -> zarr.Group | zarr.Array[Any]:
@@ -118,6 +121,12 @@ def _open_root(location: Location) -> zarr.Group | zarr.Array[Any]:
         f"There is no zarr store at {location.name}. Check the path: it must name the folder that "
         f"holds {METADATA}, .zgroup or .zarray."
     )
+
+
+def _chunks(array: zarr.Array[Any]) -> tuple[int, ...] | None:
+    with suppress(NotImplementedError):
+        return array.chunks
+    return None
 
 
 def _dimensions(array: zarr.Array[Any]) -> tuple[str | None, ...]:

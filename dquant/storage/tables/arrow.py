@@ -57,7 +57,7 @@ def fill(out: NDArray[Any], values: Any) -> None:
         out[...] = np.append(words, np.array([None]))[codes]
     else:
         if types.is_decimal(values.type):  # Arrow's direct cast is not correctly rounded.
-            values = values.cast(pa.string() if values.type.scale else pa.int64())
+            values = values.cast(pa.string() if values.type.scale else pa.decimal128(38))
         if not types.is_floating(values.type):  # NumPy widens floats as it copies them.
             values = values.cast(pa.from_numpy_dtype(out.dtype))
         if values.null_count and out.dtype.kind in "biu":

@@ -23,7 +23,8 @@ class ParquetPart(Part):
     def batches(self, wanted: Wanted, start: int, stop: int) -> Batches:
         groups = range(bisect_right(self.borders, start) - 1, bisect_left(self.borders, stop))
         text = [name for name, dtype in wanted.items() if dtype == TEXT]
-        footer = _footer(self.file) if len(self.borders) > 2 else None
+        footer = _footer(self.file) if text or len(self.borders) > 2 else None
+        text = _without_deltas(text, footer, groups) if text else text
         with _open(self.file) as stream:
             reader = _reader(stream, metadata=footer, read_dictionary=text)
             yield from _batches(reader, list(wanted), groups)
@@ -72,6 +73,16 @@ def _with_nulls(reader: Any, groups: list[Any], names: set[str]) -> set[str]:
             if values.null_count or (values.type.num_fields and values.flatten().null_count)
         }
     return holed & names
+
+
+def _without_deltas(names: list[str], footer: Any, groups: range) -> list[str]:
+    """pyarrow cannot read delta-encoded text as a dictionary."""
+    places = {footer.schema.column(i).path: i for i in range(footer.num_columns)}
+
+    def encodings(name: str) -> str:
+        return str([footer.row_group(group).column(places[name]).encodings for group in groups])
+
+    return [name for name in names if name in places and "DELTA" not in encodings(name)]
 
 
 def _batches(reader: Any, names: list[str], groups: range) -> Iterator[Any]:

@@ -50,8 +50,11 @@ def survey(file: File, options: TableOptions) -> Part:
             raise EOFError(f"it has {file.size} of its {directory.file.fEND} bytes")
         name = _choose_tree(directory, file, options.tree)
         tree = directory[name]
-        describe = _branch_field if isinstance(tree, uproot.TTree) else _ntuple_field
-        fields = by_name(describe(*item) for item in _branches(tree).items())
+        if isinstance(tree, uproot.TTree):
+            fields = by_name(_branch_field(*item) for item in _branches(tree).items())
+        else:
+            form = tree.to_akform()[0]
+            fields = by_name(map(_ntuple_field, form.fields, form.contents))
         clusters = [int(c.num_first_entry) for c in getattr(tree, "cluster_summaries", [])]
         return RootPart(file, fields, (0, *clusters[1:], int(tree.num_entries)), name)
 
@@ -93,14 +96,16 @@ def _branch_field(name: str, branch: Any) -> Field:
     return Field(name, None, left_out=branch.typename)
 
 
-def _ntuple_field(name: str, stored: Any) -> Field:
-    form = stored.to_akform()[0].content(name)
+def _ntuple_field(name: str, form: Any) -> Field:
     field = field_of(name, _as_arrow(awkward.Array(form.length_zero_array())).type)
     return field._replace(has_nulls=form.is_option)
 
 
 def _read(branch: Any, start: int, stop: int) -> Any:
-    return _as_arrow(branch.array(entry_start=start, entry_stop=stop))
+    rows = {"entry_start": start, "entry_stop": stop}
+    if "." in branch.name and not isinstance(branch, uproot.TBranch):  # It would mean a subfield.
+        return _as_arrow(branch.ntuple.arrays(filter_name=branch.name.__eq__, **rows)[branch.name])
+    return _as_arrow(branch.array(**rows))
 
 
 def _as_arrow(values: Any) -> Any:

@@ -1,7 +1,6 @@
 """Table files as one source of variables."""
 
 import copy
-import hashlib
 import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from dask.tokenize import tokenize
 from numpy.typing import NDArray
 
 from dquant.engine import Column
@@ -183,4 +183,4 @@ def _survey_all(files: Sequence[File], options: TableOptions) -> list[Part]:
 def _token(files: Sequence[File], options: TableOptions) -> str:
     if not all(file.modified or file.touched for file in files):
         return uuid.uuid4().hex  # Nothing says whether such a file has changed.
-    return hashlib.sha256(repr((list(files), options)).encode()).hexdigest()[:32]
+    return tokenize(repr((list(files), options)))
