@@ -74,10 +74,10 @@ def extrapolated(function, n, start=500, most=np.inf):
     return slow + (n - large) * max(slow - quick, 0) / (large - small)
 
 
-def row(work, ours, beside, peak=None):
+def row(work, ours, beside, peak=None, repeats=None):
     """`beside` maps names to functions, or to seconds. MB is what the work adds to the process."""
     Path("/proc/self/clear_refs").write_text("5")
-    before, taken = peak_megabytes(), settled(ours)
+    before, taken = peak_megabytes(), seconds(ours, repeats) if repeats else settled(ours)
     added = peak() if peak else peak_megabytes() - before
     times = {name: settled(each) if callable(each) else each for name, each in beside.items()}
     name = min(times, key=times.get)

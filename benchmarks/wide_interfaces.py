@@ -99,7 +99,8 @@ def methods_by_interface():
 def methods_at_scale():
     known, X = drawn(3000, seed=1), drawn(N_EVENTS)[0]
     with stored(10**8, keep=["features"]) as store:
-        read = settled(xr.open_zarr(store).features.data.map_blocks(np.shape, dtype=int).persist)
+        features = xr.open_zarr(store).features.data
+        read = settled(features.map_blocks(lambda block: block[:1].copy(), chunks=(1, 8)).compute)
         for name in METHODS:
             model = getattr(dq, name)().fit(*known)
             beside = after(read, predictions(fitted_peers(name, 2, known), X, 10**8) or NOTHING)

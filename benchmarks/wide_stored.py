@@ -18,7 +18,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import uproot
 import xarray as xr
-from common import peak_megabytes, row, settled
+from common import peak_megabytes, row, seconds
 from distributed import Client
 from wide_interfaces import command, python
 from wide_memory import boost, drawn, histograms_of
@@ -77,12 +77,11 @@ def on_clusters(store, histograms, peer):
         "AutoQuantifier on 2e7": partial(default.estimate, dq.simulate(2e7, [0.4, 0.6])),
     }
     with dq.local_cluster(1) as cluster, Client(cluster):
-        alone = {name: [work(), settled(work)][1] for name, work in works.items()}
+        alone = {name: seconds(work, 6) for name, work in works.items()}
     with dq.local_cluster(2) as cluster, Client(cluster) as client:
         peak = lambda: max(client.run(peak_megabytes).values())  # noqa: E731
         for name, work in works.items():
-            work()
-            row(f"{name}, two workers", work, {"one worker": alone[name]}, peak)
+            row(f"{name}, two workers", work, {"one worker": alone[name]}, peak, repeats=6)
         row("60 bins of 1e8, two workers", histograms, peer, peak)
 
 

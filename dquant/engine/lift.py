@@ -127,11 +127,12 @@ class _Reduction(Generic[T]):
                     f"The chunk of {name!r} at event {start} has {array.shape[0]} rows, but its "
                     f"Dask array declares {stop - start}. Correct that array's `chunks`."
                 )
-        blocks = (
+        blocks = [
             Block(start + low, _rows(arrays, low, high))
             for low, high in pairwise(even_bounds(stop - start, self.block_events).tolist())
-        )
-        return _merge_pairwise(self.merge, map(self.function, blocks))
+        ]
+        with closing(map_in_threads(self.function, blocks)) as results:  # If it is the only chunk.
+            return _merge_pairwise(self.merge, results)
 
 
 def _reduce_here(
@@ -172,9 +173,11 @@ def _reduction_graph(
     shared = partial(dask.delayed, traverse=False)
     meta = np.empty(0, object)
     if plan:
+        task: Any = _reduce_columns, shared(plan, name=_task_name("plan"))
+        if len(plan.spans) <= SPLIT_EVERY:  # So few would all go to the worker that has the key.
+            task = (partial(_reduce_columns, plan),)
         parts = da.map_blocks(
-            _reduce_columns,
-            shared(plan, name=_task_name("plan")),
+            *task,
             chunks=((1,) * len(plan.spans),),
             meta=meta,
             dtype=object,
