@@ -12,7 +12,8 @@ from samples import chunkings, reference, sample
 
 import dquant as dq
 from dquant.events import inputs
-from dquant.representations import partial
+from dquant.events.tally import Tally
+from dquant.representations import partial, tallying
 
 N = 2000
 
@@ -69,3 +70,20 @@ def test_a_cut_may_remove_keys_of_another_type(many, monkeypatch):
     assert fitted().tally(X, by=key, where=np.arange(N) % 2 == 0).groups.tolist() == ["a"]
     with pytest.raises(ValueError, match="'group' mixes"):
         fitted().tally(X, by=key)
+
+
+def test_waiting_events_never_make_more_sums_than_a_worker_may_hold(monkeypatch):
+    sizes = []
+
+    def recorded(parts):
+        sizes.append(sum(len(part["n_events"]) for part in parts))
+        return Tally.sum(parts)
+
+    monkeypatch.setattr(partial, "SMALL_TALLY_BYTES", 0)
+    monkeypatch.setattr(tallying, "CROWDED_GROUPS", 30)
+    monkeypatch.setattr(tallying, "PART_BYTES", 20 * 8 * fitted().representation_.n_sums_)
+    summed = partial._summed
+    monkeypatch.setattr(partial, "_summed", lambda *given: [recorded(summed(*given))])
+    events = sample(n=N).assign(key=("event", np.arange(N) // 10)).chunk(event=100)
+    assert fitted().estimate(events, by="key").n_events.values.tolist() == [10] * 200
+    assert 0 < max(sizes) <= 30

@@ -131,7 +131,8 @@ class _Reduction(Generic[T]):
             Block(start + low, _rows(arrays, low, high))
             for low, high in pairwise(even_bounds(stop - start, self.block_events).tolist())
         ]
-        with closing(map_in_threads(self.function, blocks)) as results:  # If it is the only chunk.
+        # Outside a task, as a lone chunk is, its blocks share the cores.
+        with closing(map_in_threads(self.function, blocks)) as results:
             return _merge_pairwise(self.merge, results)
 
 

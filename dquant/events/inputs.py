@@ -75,11 +75,11 @@ def as_events(
         given = [(GROUP, by)]
     wanted = () if columns is None else list(columns)
     events = _assemble(X, variable, sample_weight, given, where, wanted)
-    if (
-        not given
-        or events.values.shape[0] < MANY_EVENTS
-        or any(map(is_lazy, events.arrays.values()))
-    ):
+    return _with_coded_text(events) if given and events.values.shape[0] >= MANY_EVENTS else events
+
+
+def _with_coded_text(events: Events) -> Events:
+    if any(map(is_lazy, events.arrays.values())):
         return events
     plain = (key.slot for key in events.keys.values() if key.period is None)
     text = {s: coded(events.others[s]) for s in plain if events.others[s].dtype.kind in "OUT"}

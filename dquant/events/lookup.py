@@ -113,10 +113,9 @@ def per_event(X: Any, given: Any, role: str) -> Any:
     if isinstance(getattr(given, "dtype", None), pd.DatetimeTZDtype):
         given = pd.DatetimeIndex(given).tz_convert(None)
     elif isinstance(getattr(given, "dtype", None), pd.StringDtype) and not is_lazy(given):
+        # One Python string for each value, not for each event.
         codes, words = pd.factorize(given, use_na_sentinel=False)
-        given = np.asarray(words, object)[
-            codes
-        ]  # One Python string for each value, not each event.
+        given = np.asarray(words, object)[codes]
     array = as_array(given)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]

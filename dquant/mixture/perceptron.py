@@ -45,7 +45,7 @@ class Perceptron(ClassifierMixin, BaseEstimator):
         # A fixed prior on the weights, however many events there are.
         trainer = Trainer(widths, 4 * batch / len(X), rng)
         trainer.train(events, batch, LEARNING_RATE, fast + 2, rng)
-        rng = check_random_state(self.random_state)
+        rng = check_random_state(self.random_state)  # Anew, as a warm start in scikit-learn is.
         trainer.train(events, batch, LEARNING_RATE / 8, max(whole - fast, 1), rng)
         self.network_ = Network.of(trainer.layers).after(mean, deviation, (centre, scale))
         return self

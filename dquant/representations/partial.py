@@ -1,5 +1,6 @@
 """What the blocks of a pass hand on to be merged. With many groups, work is put off."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -44,15 +45,14 @@ class Partial:
         groups = Groups(groups.index, codes[order], n_rejected=groups.n_rejected)
         return cls([], [Batch(values.take(order, axis=0), weight, groups, 0, batch.tolerance)])
 
-    @property
-    def n_groups(self) -> int:
-        """In the tallies. One that two of them share counts twice."""
-        return sum(len(tally["n_events"]) for tally in self.tallies)
-
-    def merged(self, other: "Partial", summation: Summation) -> "Partial":
+    def merged(
+        self, other: "Partial", summation: Summation, require_room: Callable[[int], None]
+    ) -> "Partial":
+        """`require_room` hears of a number of groups before their sums are made."""
         tallies, waiting = _chained(self.tallies, other.tallies), self.waiting + other.waiting
         if waiting and not _can_wait(summation, waiting, 1):
-            return Partial(_chained(tallies, _summed(summation, waiting)), [])
+            tallies, waiting = _chained(tallies, _summed(summation, waiting, require_room)), []
+        require_room(sum(len(tally["n_events"]) for tally in tallies))
         return Partial(tallies, waiting)
 
     def settled(self, summation: Summation) -> Tally:
@@ -86,9 +86,13 @@ def _can_wait(summation: Summation, batches: list[Batch], share: float) -> bool:
     )
 
 
-def _summed(summation: Summation, batches: list[Batch]) -> list[Tally]:
+def _summed(
+    summation: Summation, batches: list[Batch], require_room: Callable[[int], None] | None = None
+) -> list[Tally]:
     """The tallies of waiting events, for one slab of groups after another."""
     index, *places = merge_indexes(*(batch.groups.index for batch in batches))
+    if require_room is not None:
+        require_room(len(index))
     codes = [batch.groups.places(len(batch)) for batch in batches]
     n_slabs = min(
         8 * summation.representation._room * len(index) // SLAB_BYTES,

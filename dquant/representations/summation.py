@@ -105,8 +105,8 @@ class Summation:
 
 
 def effort_of(summations: Sequence[Summation]) -> Effort:
-    """A classifier's posteriors may take more room than its features."""
-    event_bytes, caps = 0, []
+    """Group codes take room, and a classifier's posteriors may take more than its features."""
+    event_bytes, caps = 8 * bool(summations[0].intake.keys), []
     for summation in summations:
         fitted = summation.representation
         if summation.scorer is not None and not summation.intake.posteriors:

@@ -91,9 +91,8 @@ class _Pass:
         ]
 
     def merge(self, left: list[Partial], right: list[Partial]) -> list[Partial]:
-        merged = list(map(Partial.merged, left, right, self.summations))
-        self._require_room(max(part.n_groups for part in merged))
-        return merged
+        parts = zip(left, right, self.summations, strict=True)
+        return [ours.merged(theirs, each, self._require_room) for ours, theirs, each in parts]
 
     def _require_room(self, n_groups: int) -> None:
         crowded = 8 * n_groups * self.width > CROWDED_BYTES or n_groups > CROWDED_GROUPS
