@@ -1,6 +1,6 @@
 """Every feature through every interface, beside the fastest peer or else a bare read.
 
-Prints Markdown. It takes a quarter of an hour, and 8 GB in the temporary folder. Linux only.
+Prints Markdown. It takes half an hour, and 8 GB in the temporary folder. Linux only.
 Usage: python benchmarks/wide.py [SECTION ...]
 """
 

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 MOST_REPEATED = 2**17  # Distinct objects that are looked for by address.
+_LOOKUP = Lock()
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Groups:
     def within(self, keys: pd.Index, n_events: int, *, first: bool) -> "Groups":
         """These groups alone. The `first` of several such parts counts what is in none."""
         assert self.index is not None
-        wanted = keys.get_indexer(self.index) >= 0
+        wanted = places_in(keys, self.index) >= 0
         chosen = np.ones(n_events, bool) if self.chosen is None else self.chosen.copy()
         places = self.places(int(chosen.sum()))
         chosen[chosen.copy()] = rows = np.append(wanted, first)[places]
@@ -82,6 +84,12 @@ def rows_by_group(codes: NDArray[np.intp] | None, n_groups: int) -> list[Any]:
 def short_codes(codes: NDArray[np.intp], n_groups: int) -> NDArray[Any]:
     """In as few bytes as will do. NumPy sorts short integers by radix."""
     return codes.astype(np.min_scalar_type(n_groups))
+
+
+def places_in(shared: pd.Index, keys: Any) -> NDArray[np.intp]:
+    """Or -1. pandas builds its lookup table on first use, and a second thread sees half of it."""
+    with _LOOKUP:
+        return shared.get_indexer(keys)
 
 
 def merge_indexes(*indexes: Any) -> tuple[Any, ...]:

@@ -32,7 +32,7 @@ def same_objects(objects: NDArray[Any], most: int) -> tuple[NDArray[np.int32], N
     """Numbers objects by identity, and says where each first occurs; nowhere if over `most`."""
     objects = np.ascontiguousarray(objects)
     addresses = (ctypes.c_size_t * len(objects)).from_address(objects.ctypes.data)
-    return _first_seen(np.frombuffer(addresses, np.uintp), most)
+    return _first_seen(np.frombuffer(memoryview(addresses), np.uintp), most)
 
 
 def column_keys(width: int, seed: int) -> NDArray[np.uint64]:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from dquant.engine import reduce_blocks
 from dquant.events.batch import Batch
 from dquant.events.block import Block
-from dquant.events.groups import merge_indexes, rows_by_group
+from dquant.events.groups import merge_indexes, places_in, rows_by_group
 from dquant.events.inputs import Events
 from dquant.events.tally import Tally, check_tally_size
 from dquant.kernels import simplex
@@ -184,7 +184,7 @@ class _Work:
         self, terms: Terms, known: pd.Index | None, points: NDArray[Any], batch: Batch
     ) -> Tally:
         index = batch.groups.index
-        places = [0] if known is None else known.get_indexer(index)
+        places = [0] if known is None else places_in(known, index)
         return _grouped_sums(terms, points[places], index, *self._events(batch, slice(None)))
 
     def _events(self, batch: Batch, rows: Any) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:

@@ -78,7 +78,7 @@ class Matcher:
 
     def point_estimates(self, matched: Matched) -> dict[str, Any]:
         """`status`, and `fraction` with NaN wherever there is no answer."""
-        fractions, places = matched.fractions, matched.fractions.all(axis=1).astype(np.intp)
+        fractions, places = matched.fractions, np.asarray(matched.fractions.all(axis=1), np.intp)
         if np.count_nonzero(self.confounded) or np.count_nonzero(matched.converged) < len(places):
             fractions = np.where(self.confounded, np.nan, matched.solved)
             faults = ~(matched.counts["weight"] > 0), ~matched.converged, self.confounded.any()
@@ -131,4 +131,4 @@ class Matcher:
         slow = templates.size * len(templates) > THREADED_PRODUCTS
         solutions = map_in_threads(solve, views) if slow else map(solve, views)
         fractions, converged = map(np.array, zip(*solutions, strict=True))
-        return median_of_views(fractions), converged.all(axis=0)
+        return median_of_views(fractions), np.logical_and.reduce(converged)

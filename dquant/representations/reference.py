@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dquant.engine import reduce_blocks
 from dquant.events.batch import Batch
 from dquant.events.block import Block
-from dquant.events.groups import Groups
+from dquant.events.groups import Groups, places_in
 from dquant.events.inputs import Events
 from dquant.events.tally import Tally
 from dquant.kernels.hashing import hash_positions
@@ -131,7 +131,7 @@ class _Reader:
         values, groups = self.summation.values({}, batch), batch.groups
         hashes = hashes if batch.kept is None else hashes[batch.kept]
         places = groups.places(len(batch))
-        codes = self.classes.get_indexer(groups.index)[places]
+        codes = places_in(self.classes, groups.index)[places]
         fold = (hashes % np.uint64(N_FOLDS)).astype(np.intp)
         folds = Groups(pd.RangeIndex(len(self.classes) * N_FOLDS), codes * N_FOLDS + fold)
         by_fold = replace(batch, values=values, groups=folds, n_omitted=None)

@@ -43,7 +43,7 @@ class ChunkCodec:
             rows = padded
         data = VLenUTF8().encode(rows) if text else np.ascontiguousarray(rows, self.dtype)
         data = np.frombuffer(Zstd(level=1).encode(data) if "zstd" in self.names else data, np.uint8)
-        return b"".join([data, google_crc32c.value(data).to_bytes(CRC_BYTES, "little")])
+        return b"".join([data.data, google_crc32c.value(data).to_bytes(CRC_BYTES, "little")])
 
     def decode(self, data: bytes) -> NDArray[Any]:
         if not self.direct:
