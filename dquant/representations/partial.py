@@ -81,9 +81,7 @@ def _can_wait(summation: Summation, batches: list[Batch], share: float) -> bool:
     if fitted.block_events_ is not None or room < SMALL_TALLY_BYTES:
         return False
     held = ((batch.values, batch.weight, batch.groups.codes) for batch in batches)
-    return share * room > sum(
-        array.nbytes for arrays in held for array in arrays if array is not None
-    )
+    return share * room > sum(a.nbytes for arrays in held for a in arrays if a is not None)
 
 
 def _summed(
@@ -99,6 +97,7 @@ def _summed(
         sum(map(len, batches)) // (len(batches) * SLICE_EVENTS),
     )
     bounds = np.unique(np.linspace(0, len(index), n_slabs + 2).astype(np.intp))
+    # Each batch is sorted by group, so its events of one slab are a slice.
     cuts = (
         c.searchsorted(own.searchsorted(bounds).astype(c.dtype))
         for c, own in zip(codes, places, strict=True)
@@ -116,8 +115,7 @@ def _summed(
         groups = Groups(index[low:high], inner, n_rejected=0 if slab else n_rejected)
         values = joined([batch.values for batch in batches])
         weight = None if batches[0].weight is None else joined([b.weight for b in batches])
-        return summation.tally(
-            replace(batches[0], values=values, weight=weight, groups=groups), values
-        )
+        batch = replace(batches[0], values=values, weight=weight, groups=groups)
+        return summation.tally(batch, values)
 
     return list(map_in_threads(tally, range(len(bounds) - 1)))
