@@ -58,11 +58,10 @@ class Divergence(Loss):
         return centred / np.where(mixture > 0, mixture, np.inf)
 
     def minimise(self, templates: Floats, targets: Floats, blocks: NDArray[Any]) -> Solution:
-        # A likelihood takes a negative count, such as a grid's, as it is.
-        lift = (
-            templates.min() < 0 if self.term == simplex.LIKELIHOOD else self.term != simplex.SQUARED
-        )
-        return simplex.minimise(templates, targets, blocks, self.term, self.rooted, bool(lift))
+        lift = self.term != simplex.SQUARED
+        if self.term == simplex.LIKELIHOOD:  # It takes a grid's negative counts as they are.
+            lift = bool(templates.min() < 0)
+        return simplex.minimise(templates, targets, blocks, self.term, self.rooted, lift)
 
 
 LEAST_SQUARES = Divergence(simplex.SQUARED)
@@ -124,7 +123,7 @@ class Unadjusted(Loss):
         return LEAST_SQUARES.minimise(_identity(len(templates)), targets, blocks)
 
 
-_identity = cache(np.eye)
+_identity = cache(np.eye)  # Making one shows in the time of a small call.
 
 
 def _require_one_entry_a_class(name: str, templates: Floats) -> None:

@@ -41,11 +41,9 @@ def median_of_views(fractions: Floats) -> Floats:
     """The median of each class over the first axis, brought back to the simplex."""
     ordered = np.sort(fractions, axis=0)
     median = ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]
-    totals = median.sum(axis=-1, keepdims=True)
-    if not totals.all():  # Views that share no class leave every median at zero.
-        median = np.where(totals != 0, median, fractions.mean(axis=0))
-        totals = median.sum(axis=-1, keepdims=True)
-    return median / totals
+    # Views that share no class leave every median at zero.
+    median = np.where(median.any(axis=-1, keepdims=True), median, fractions.mean(axis=0))
+    return median / median.sum(axis=-1, keepdims=True)
 
 
 def coarse_points(fractions: Floats, floor: Floats | float) -> Floats:

@@ -60,9 +60,8 @@ class DistanceRepresentation(SmoothRepresentation):
         basis -= even
         normal = basis.T @ basis
         normal.flat[:: len(normal) + 1] += 1e-11 * normal.trace() + 1e-300
-        # By NumPy, since the threads of two copies of BLAS would compete.
-        projected = basis.T @ (wanted - even)
-        free = cho_solve((np.linalg.cholesky(normal).T, False), projected)
+        # NumPy factorises, since the threads of SciPy's own BLAS would compete with its.
+        free = cho_solve((np.linalg.cholesky(normal).T, False), basis.T @ (wanted - even))
         self._coefficients = free - free.mean(axis=0) + 1 / len(free)
         grid = simplex_grid(reference, 0.1) if isinstance(self._distance, Compiled) else None
         self._choose("anchors", len(self.anchors_), grid)
